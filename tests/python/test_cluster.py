@@ -230,3 +230,29 @@ def test_a_program_of_several_jobs_outlasts_a_node_and_the_leader(tmp_path):
         assert printed == "[(142, 6), (143, 15)]\n", errors
     with pytest.raises(cm.ChunkmillError, match="cluster"):
         cm.connect(cluster.folder)
+
+
+def test_modules_are_found_as_on_the_client(cluster):
+    Path("statistics.py").write_text("def mean(numbers): return 'mine'")
+    Path("módulo.py").write_text("def double(n): return 2 * n")
+    printed = cluster.python("""
+        import statistics, módulo
+        print(mill.from_items([1]).map(módulo.double).map(lambda n: statistics.mean([n]) * n).collect())
+    """)
+    assert printed == "['minemine']"
+
+
+def test_an_iterator_fails_after_a_fork_and_does_not_hang(cluster):
+    printed = cluster.python("""
+        import os
+        numbers = iter(mill.from_items(range(300_000), parts=2))
+        next(numbers)
+        if not os.fork():
+            try:
+                sum(numbers)
+            except cm.ChunkmillError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert "forked" in printed

@@ -2,7 +2,12 @@
 
 import ctypes
 import gzip
+import json
 import os
+import shutil
+import subprocess
+import sys
+import textwrap
 import threading
 import time
 import uuid
@@ -12,6 +17,7 @@ from pathlib import Path
 import pytest
 
 import chunkmill as cm
+from clusters import PROGRAMS
 
 
 def lines_in(path):
@@ -287,3 +293,65 @@ def test_a_sample_after_batches_does_not_depend_on_the_splits(mill):
         return rows.map_batches(lambda table: table, rows=7).map_partitions(iter).sample(0.5).collect()
 
     assert sampled(1) == sampled(3) != []
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda paths: paths,
+        lambda paths: paths.repartition(2),
+        lambda paths: paths.shuffle(),
+        lambda paths: paths.sort(str, descending=True),
+        lambda paths: paths.map(lambda path: [Path("other"), path]).flat_map(iter),
+    ],
+)
+def test_a_crash_names_the_element_wherever_it_comes_from(mill, before):
+    paths = before(mill.from_items(map(Path, "abc")))
+    with pytest.raises(cm.JobFailed, match=r"Element: PosixPath\('b'\)"):
+        paths.map(lambda path: path.name == "b" and ctypes.string_at(0)).collect()
+
+
+def test_the_last_fold_of_reduce_fails_as_any_other(mill):
+    with pytest.raises(cm.JobFailed, match="ZeroDivisionError"):
+        mill.from_items([1, 0], parts=2).reduce(lambda a, b: a / b)
+
+
+def test_a_large_exception_is_rebuilt(mill):
+    document = os.urandom(6000).hex() + "x"
+    with pytest.raises(cm.JobFailed) as failure:
+        mill.from_items([document]).map(json.loads).collect()
+    assert failure.value.__cause__.doc == document
+    assert len(str(failure.value)) < 3000
+
+
+def test_a_failed_local_task_is_replayed_while_its_mill_is_open(mill):
+    with pytest.raises(cm.JobFailed) as failure:
+        mill.from_items([0]).map(lambda n: 1 / n).collect()
+    job = failure.value.report.jobs[-1]["job"]
+    replayed = subprocess.run([shutil.which("mapreduce", path=PROGRAMS), "replay", job], capture_output=True, text=True)
+    assert "ZeroDivisionError" in replayed.stdout + replayed.stderr
+
+
+def test_a_script_with_a_class_a_set_and_a_cache_reuses_its_work_in_the_next_run():
+    Path("in.txt").write_text("the\nword\n")
+    Path("program.py").write_text(
+        textwrap.dedent("""
+            import functools
+            import chunkmill as cm
+
+            STOP = {"the", "a", "an", "of", "to", "in"}
+
+            @functools.cache
+            def length(word):
+                return 1 + length(word[1:]) if word else 0
+
+            class Measure:
+                def __call__(self, word):
+                    return 0 if word in STOP or word in {"is", "was", None} else length(word)
+
+            report = cm.local().read_text("in.txt").map(Measure).write_jsonl("out", incremental=True, overwrite=True)
+            print(report.maps_reused, open("out/part-00000.jsonl").read().split())
+        """)
+    )
+    printed = [subprocess.check_output([sys.executable, "program.py"], text=True) for _ in range(2)]
+    assert printed == ["0 ['0', '4']\n", "1 ['0', '4']\n"]

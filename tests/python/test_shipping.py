@@ -156,3 +156,7 @@ def test_an_incremental_run_sees_an_edit_to_a_module_or_a_package(site, monkeypa
     assert run() == ("linebb\n", 0)
     write("own/suffix.py", "def add(line): return line.upper()")
     assert run() == ("LINE\n", 0)
+
+
+def test_pyarrow_brings_the_libraries_that_it_converts_to():
+    assert {"numpy", "pandas"} <= {package.name for package in PackageFinder(None).find(["pyarrow"])}

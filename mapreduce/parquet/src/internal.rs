@@ -4,9 +4,11 @@ use chunkmill_task::job_registry::JobRegistry;
 
 pub use crate::convert::CONVERT;
 pub use crate::job::{SUPPORT, decoded as decoded_batch};
-pub use crate::read::{FileSchema, TableSearch, TableSelection, schema_text};
+pub use crate::read::{FileSchema, TableSearch, TableSelection, folder_types, schema_text};
 pub use crate::show::{ColumnSummary, FileSummary, write_rows};
-pub use crate::values::{ArrayBuilder, Cell, Column, JSON_EXTENSION, Scalar, nanos_per, plain_type, unite_fields};
+pub use crate::values::{
+    ArrayBuilder, Cell, Column, JSON_EXTENSION, Scalar, conform, nanos_per, plain_type, unite_fields,
+};
 pub use crate::write::{ParquetOutput, arrow_fields, compression, pack_batch};
 use crate::{convert, job};
 

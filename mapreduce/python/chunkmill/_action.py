@@ -17,14 +17,14 @@ from chunkmill._environment import Launch
 from chunkmill._errors import JobFailed, exception_in
 from chunkmill._graph import Items
 from chunkmill._imports import names_in
+from chunkmill._joins import shipped_name
 from chunkmill._native import ChunkmillError, NewParts
 from chunkmill._options import with_keywords
-from chunkmill._planner import shipped_name
 from chunkmill._progress import Progress
 from chunkmill._report import Report
 from chunkmill._results import Folder, Result
 from chunkmill._session import Session
-from chunkmill._stage import Stage
+from chunkmill._stage import Keep, Stage
 
 T = TypeVar("T")
 
@@ -120,16 +120,17 @@ class Action:
     def concatenate(self, results: Sequence[Result]) -> Result:
         return self._result(tuple(folder for result in results for folder in result.folders))
 
-    def keep(self, stage: Stage, name: str, infer: bool, only_splits: range | None = None) -> tuple[Result, int]:
+    def keep(self, stage: Stage, name: str, sink: Keep, only_splits: range | None = None) -> tuple[Result, int]:
         if kept := self._kept_folder():
             folder = Folder(f"{kept}/{name}")
             self._kept_folders.add(folder.path)
         else:
             folder = self._session.new_folder()
         splits = {"only_splits": {"start": only_splits.start, "end": only_splits.stop}} if only_splits else {}
-        report = self._run(stage, {"part": {"infer": infer}}, Output(folder.path, overwrite=bool(kept), options=splits))
+        report = self._run(stage, sink.value, Output(folder.path, overwrite=bool(kept), options=splits))
         folder.modules = stage.modules(stage.encode(None, False)[1])
         result = self._result((folder,), stage.keeps_parts)
+        folder.in_batches = sink is Keep.BATCHES and result.known_schema is not None
         # A later job needs a file to read, and a job without maps has written none.
         return result if result.files else self._stored(NewParts.of_items([], 1)), report["maps"]
 
@@ -197,13 +198,13 @@ class Action:
             except ChunkmillError as error:
                 raise ChunkmillError(with_keywords(str(error))) from None
             report = self._follow(job)
-        if report["state"] == "succeeded":
-            return report
-        if self._is_cancelled and report["state"] == "killed":
-            raise _Cancelled
-        if report["failed_task"]:
-            self._session.keep_for_replay(stage.folders)
-        raise self._failure(report)
+            if report["state"] == "succeeded":
+                return report
+            if self._is_cancelled and report["state"] == "killed":
+                raise _Cancelled
+            if report["failed_task"]:
+                self._session.keep_for_replay(stage.folders)
+            raise self._failure(report)
 
     def _submit(self, options: dict[str, Any], stage: str, launch: Launch) -> str:
         client = self._session.client
@@ -238,7 +239,8 @@ class Action:
     def _failure(self, report: dict[str, Any]) -> JobFailed:
         job, task = report["job"], report["failed_task"]
         message = f"{job} was {report['error']}" if report["state"] == "killed" else f"{job} failed: {report['error']}"
-        failure = JobFailed(message, self.report())
+        # A traceback is the user's own text.
+        failure = JobFailed(message if "Traceback" in message else with_keywords(message), self.report())
         if task:
             attempts = [
                 it for it in json.loads(self._session.client.logs(job, task)) if it["outcome"].startswith("failed")

@@ -1,6 +1,5 @@
 """A dataset and its operators. Each operator only checks its arguments and adds a node to the program's graph."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, Literal, TypeVar, Unpack, get_args, overload
@@ -207,7 +206,7 @@ class Dataset(Generic[T]):
         """
         return self._shuffle(_label("distinct", key), "distinct", graph.key(key, "distinct"))
 
-    def aggregate(self, key: Names, /, **named: Aggregate) -> "Dataset[Row]":
+    def aggregate(self, key: Names, **named: Aggregate) -> "Dataset[Row]":
         """A row for each key, with its columns and the named aggregates. `()` as the key gives one row.
 
         >>> sales = mill.from_items([{"shop": "a", "cents": 1}, {"shop": "a", "cents": 3}])
@@ -418,12 +417,12 @@ class Dataset(Generic[T]):
         >>> mill.from_items("abc").reduce(lambda a, b: a + b)
         'abc'
         """
-        function = Function.capture(f, "reduce")
-        totals = self._then(graph.Step(_label("reduce", f), (self._node,), "fold", function))._compute("reduce")
-        if not totals.count:
+        function, label = Function.capture(f, "reduce"), _label("reduce", f)
+        totals = graph.Shuffle(label, (graph.Step(label, (self._node,), "fold", function),), "gather", None, 1)
+        results: list[T] = list(self._then(graph.Step(label, (totals,), "fold", function))._compute("reduce"))
+        if not results:
             raise ValueError("an empty dataset cannot be reduced")
-        total: T = functools.reduce(function.load(), totals)
-        return total
+        return results[0]
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Runs the jobs and streams the rows, so that DuckDB, Polars and pyarrow take a dataset as it is.

@@ -14,7 +14,7 @@ from chunkmill._values import pickled
 
 # The worker keeps such a line in the task's log, and out of the job's error.
 CLIENT_LINE_PREFIX = "chunkmill-for-client: "
-MAX_CLIENT_LINE_CHARACTERS = 3000
+MAX_CLIENT_LINE_CHARACTERS = 32_000
 MAX_SUMMARY_CHARACTERS = 400
 MAX_TRACEBACK_CHARACTERS = 3000
 MAX_ELEMENT_CHARACTERS = 400
@@ -43,11 +43,22 @@ def describe(cause: BaseException | str, elements: list[object]) -> str:
         summary = traceback.format_exception_only(cause)[-1].strip()
         lines = [_shortened(summary, MAX_SUMMARY_CHARACTERS), _shortened(_traceback(cause), MAX_TRACEBACK_CHARACTERS)]
         _log_for_client(cause)
-    short = reprlib.Repr()
-    short.maxstring = short.maxother = short.maxlong = 120
-    short.maxdict = short.maxlist = short.maxtuple = 12
-    lines += [f"Element: {_shortened(short.repr(element), MAX_ELEMENT_CHARACTERS)}" for element in elements]
+    lines += [f"Element: {shown(element)}" for element in elements]
     return "\n".join(filter(None, lines)).encode("utf-8", "backslashreplace").decode()
+
+
+class _ShortRepr(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = self.maxlong = 120
+        self.maxdict = self.maxlist = self.maxtuple = 12
+
+    def repr_bytes(self, value: bytes, level: int) -> str:
+        return self.repr_instance(value[: self.maxother], level)
+
+
+def shown(element: object) -> str:
+    return _shortened(_ShortRepr().repr(element), MAX_ELEMENT_CHARACTERS)
 
 
 def _traceback(error: BaseException) -> str:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from chunkmill._graph import Files, Items, Node
-from chunkmill._planner import MAX_BROADCAST_BYTES, Planner
+from chunkmill._joins import MAX_BROADCAST_BYTES
+from chunkmill._planner import Planner
 from chunkmill._results import Folder, Result
-from chunkmill._stage import Stage
+from chunkmill._stage import Keep, Stage
 
 
 class _Lister:
@@ -15,7 +16,7 @@ class _Lister:
         self.lines: list[str] = []
         self._jobs = 0
 
-    def keep(self, stage: Stage, name: str, infer: bool, only_splits: range | None = None) -> tuple[Result, int]:
+    def keep(self, stage: Stage, name: str, sink: Keep, only_splits: range | None = None) -> tuple[Result, int]:
         self._jobs += 1
         self.lines.append(f"job {self._jobs}")
         rows = [("read", _source(stage.source)), *(("map", step.label) for step in stage.map)]
@@ -39,11 +40,12 @@ class _Lister:
 def _source(source: Files | Result) -> str:
     if isinstance(source, Result):
         return "a persisted result" if source.exists else " and ".join(folder.path for folder in source.folders)
-    columns = [f"columns {', '.join(source.columns)}"] if source.columns else []
+    among = "among " if source.columns_are_optional else ""
+    columns = [f"columns {among}{', '.join(source.columns)}"] if source.columns else []
     return "; ".join([source.label, *columns, *(f"where {text}" for text in source.filters)])
 
 
 def explain(root: Node, options: dict[str, Any]) -> str:
     lister = _Lister(options)
-    lister.keep(Planner(root, lister).stage_of(root), "last", False)
+    lister.keep(Planner(root, lister).stage_of(root), "last", Keep.ELEMENTS)
     return "\n".join(lister.lines)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chunkmill import _native
-from chunkmill._source_lines import pickled_with_source
+from chunkmill._function_pickles import pickled, unpickled
 
 SHIPPED_NAME = "chunkmill-functions.pickle"
 
@@ -26,15 +26,12 @@ class Function:
             raise TypeError(f"{operator} takes a function, not a {type(function).__qualname__}")
         name = getattr(function, "__name__", type(function).__name__)
         try:
-            return cls(name, pickled_with_source(function), _makes_functions(function))
+            return cls(name, pickled(function), _makes_functions(function))
         except Exception as error:
             raise TypeError(
                 f"{operator} cannot send {name} to its tasks: {error}. "
                 "Open files, connections and locks belong inside the function, or in a class with __call__"
             ) from error
-
-    def load(self) -> Callable[..., Any]:
-        return _instantiate(self.pickle)
 
 
 def _makes_functions(function: object) -> bool:
@@ -46,12 +43,6 @@ def _makes_functions(function: object) -> bool:
     )
 
 
-def _instantiate(function_pickle: bytes) -> Callable[..., Any]:
-    function = pickle.loads(function_pickle)
-    loaded: Callable[..., Any] = function() if _makes_functions(function) else function
-    return loaded
-
-
 @functools.cache
 def _shipped() -> list[bytes]:
     with open(SHIPPED_NAME, "rb") as file:
@@ -61,7 +52,9 @@ def _shipped() -> list[bytes]:
 @functools.cache
 def load(index: int) -> Callable[..., Any]:
     """One of the job's functions. A class is made once in each process."""
-    return _instantiate(_shipped()[index])
+    function = unpickled(_shipped()[index])
+    loaded: Callable[..., Any] = function() if _makes_functions(function) else function
+    return loaded
 
 
 def count_event(name: str, n: int = 1) -> None:

@@ -30,6 +30,7 @@ class Files(Node):
     input_options: Mapping[str, Any]
     csv_options: Mapping[str, Any] = field(default_factory=dict)
     columns: tuple[str, ...] = ()
+    columns_are_optional: bool = False
     filters: tuple[str, ...] = ()
     infers_types: bool = False
 

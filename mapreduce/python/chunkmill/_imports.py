@@ -11,8 +11,11 @@ from chunkmill._distributions import Distribution, installed, normalised
 from chunkmill._native import ChunkmillError
 from chunkmill._packages import Package, files_under
 
-# A short string in a pickle, up to its first dot. The names that a pickled function imports are among these.
-PICKLED_NAME = re.compile(rb"\x8c[\x01-\xff]([A-Za-z_]\w*)[.\x94]")
+# Starts a short string in a pickle, with its length. The names that a pickled function imports are among these.
+PICKLED_STRING = re.compile(rb"\x8c([\x01-\xff])(?=[A-Za-z_\xc2-\xf4])")
+MEMOIZE = b"\x94"
+# These import the others if they are there, and do not say so in their metadata.
+UNDECLARED_DEPENDENCIES = {"pyarrow": ["numpy", "pandas"]}
 # Extras that serve those who work on a package, or that only gather other extras.
 UNUSED_EXTRAS = re.compile(r"all|full|complete|.*(dev|test|doc|lint|typ|bench|check|cover|build|release|example).*")
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -20,7 +23,9 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 def names_in(pickle: bytes) -> set[str]:
     """The top-level modules that a pickle may need, among other words."""
-    return {name.decode() for name in set(PICKLED_NAME.findall(pickle))}
+    spans = ((found.end(), found.end() + found[1][0]) for found in PICKLED_STRING.finditer(pickle))
+    tops = {pickle[start:end].partition(b".")[0] for start, end in spans if pickle.startswith(MEMOIZE, end)}
+    return {name for top in tops if (name := top.decode(errors="replace")).isidentifier()}
 
 
 class PackageFinder:
@@ -87,6 +92,8 @@ class _Search:
                     # A library imports its optional dependencies if they are there, as pandas does pyarrow.
                     extras = {extra for _, _, extra in owner.requirements if not UNUSED_EXTRAS.fullmatch(extra)}
                     self.add_distribution(owner.name, extras)
+                    for name in UNDECLARED_DEPENDENCIES.get(owner.name, ()):
+                        self.add_distribution(name, ())
         if own_files:
             package = self.own[module] = Package(f"{module}.module", own_files, False)
             for imported in package.cached("imports", lambda: _imports_of(package)) if follow else ():

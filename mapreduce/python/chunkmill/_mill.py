@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
-from chunkmill import _clusters, _where
+from chunkmill import _batches, _clusters, _where
 from chunkmill import _graph as graph
 from chunkmill._dataset import Dataset, Row, StrPath
 from chunkmill._environment import Environment, Requirements
@@ -107,7 +107,7 @@ class Mill:
         """The rows of Parquet files, with a column for each `name=value` folder.
 
         Only `columns` are read, and `where` skips folders and row groups. Its conditions must all hold, and a null
-        satisfies none but `(column, "=", None)`.
+        satisfies none but `(column, "=", None)` and "not in".
 
         >>> _ = mill.from_items([{"day": 1, "n": 5}, {"day": 2, "n": 7}]).write_parquet("t", partition_by="day")
         >>> mill.read_parquet("t", columns=["n"], where=[("day", ">", 1)]).collect()
@@ -144,7 +144,9 @@ class Mill:
         """
         if not hasattr(table, "__arrow_c_stream__"):
             raise TypeError(f"a {type(table).__qualname__} has no __arrow_c_stream__; use from_items")
-        return self._given("from_arrow", NewParts.of_arrow(table, parts and whole_number(parts, 1)), parts)
+        return self._given(
+            "from_arrow", NewParts.of_arrow(_batches.importable(table), parts and whole_number(parts, 1)), parts
+        )
 
     @property
     def fs(self) -> Any:

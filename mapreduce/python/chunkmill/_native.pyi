@@ -22,6 +22,7 @@ class NewParts:
 class Parts:
     files: list[tuple[str, int, int]]
     known_schema: str | None
+    known_columns: list[str]
     has_columns: bool
     def schema(self) -> str | None: ...
     def column_names(self) -> list[str]: ...

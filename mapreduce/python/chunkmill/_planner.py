@@ -1,42 +1,26 @@
 """Cuts a program's graph into jobs. A job runs as soon as a later decision needs its result, such as its size."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial, reduce
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 from chunkmill import _graph as graph
 from chunkmill import _native
+from chunkmill._columns import used_columns
 from chunkmill._functions import Function
-from chunkmill._graph import Node, columns_in, count_uses, functions_in
+from chunkmill._graph import Node, count_uses, functions_in
+from chunkmill._joins import JoinPlanner
 from chunkmill._results import Result
-from chunkmill._stage import Stage, Types
+from chunkmill._runner import Runner
+from chunkmill._stage import Keep, Stage, Types
 
-# Every task of a broadcast join holds the small side in a table, which takes several times its size.
-MAX_BROADCAST_BYTES = 16 << 20
-MAX_BROADCAST_FILES = 64
-TASK_MEMORY_PER_BROADCAST_BYTE = 16
 MAX_DEPTH_IN_THREAD = 40
 CSV_TYPES = {"int64": "int", "uint64": "int", "float64": "float", "bool": "bool"}
-
-
-class Runner(Protocol):
-    """Runs the jobs, or only lists them."""
-
-    options: dict[str, Any]
-
-    def keep(self, stage: Stage, name: str, infer: bool, only_splits: range | None = None) -> tuple[Result, int]:
-        """The stage's elements, and its number of maps. The same program asks by the same `name`."""
-
-    def store(self, items: graph.Items) -> Result: ...
-
-    def concatenate(self, results: Sequence[Result]) -> Result: ...
-
-    def together(self, calls: Sequence[Callable[[], Any]]) -> list[Any]: ...
 
 
 class Planner:
@@ -44,6 +28,7 @@ class Planner:
         self._runner = runner
         self._uses = count_uses(root)
         self._uses_left = self._uses.copy()
+        self._used_columns = used_columns(root, self._uses)
         self._numbers = {node: number for number, node in enumerate(self._uses)}
         self._shared: dict[Node, Stage] = {}
         self._locks = {node: threading.Lock() for node in self._uses}
@@ -109,7 +94,7 @@ class Planner:
         taken, splits = list[Any](), range(1)
         while len(taken) < count:
             limited = stage.then(graph.Step(f"take({count})", (), "limit", count - len(taken)))
-            result, maps = self._runner.keep(limited, "take", False, None if stage.shuffle else splits)
+            result, maps = self._runner.keep(limited, "take", Keep.ELEMENTS, None if stage.shuffle else splits)
             taken += islice(result, count - len(taken))
             if stage.shuffle or maps < len(splits):
                 break
@@ -128,8 +113,11 @@ class Planner:
         return self._restart(stage, node, purpose) if self._skips and shares_keys else stage
 
     def _keep(self, stage: Stage, node: Node, purpose: str, infer: bool = False) -> Result:
-        infer = infer and stage.types is not Types.BEFORE_THE_JOB
-        return self._runner.keep(stage, f"{purpose}-{self._numbers[node]}", infer)[0]
+        sink = Keep.INFERRED_ROWS if infer and stage.types is not Types.BEFORE_THE_JOB else Keep.ELEMENTS
+        return self._runner.keep(stage, self._name(node, purpose), sink)[0]
+
+    def _name(self, node: Node, purpose: str) -> str:
+        return f"{purpose}-{self._numbers[node]}"
 
     def _restart(self, stage: Stage, node: Node, purpose: str) -> Stage:
         return Stage.reading(self.result_of(stage, node, purpose))
@@ -169,6 +157,8 @@ class Planner:
 
     def _plan_other(self, node: Node) -> Stage:
         match node:
+            case graph.Files(format="parquet", columns=()) if used := self._used_columns[node]:
+                return Stage.reading(replace(node, columns=tuple(sorted(used)), columns_are_optional=True))
             case graph.Files():
                 return Stage.reading(self._with_inferred_types(node) if node.infers_types else node)
             case graph.Items():
@@ -207,8 +197,8 @@ class Planner:
             node = replace(node, arguments=node.arguments | {"combines": not self._skips})
         return stage.shuffled(node)
 
-    def _side(self, node: Node, index: int, infer: bool = False) -> Result:
-        return self.result_of(self.stage_of(node.parents[index]), node, f"side{index}", infer)
+    def _side(self, node: Node, index: int) -> Result:
+        return self.result_of(self.stage_of(node.parents[index]), node, f"side{index}")
 
     def _concatenate(self, results: list[Result], node: Node) -> Result:
         """A job reads each file once, so a result that comes again is copied."""
@@ -220,66 +210,5 @@ class Planner:
         return self._runner.concatenate(results)
 
     def _join(self, node: graph.Join) -> Stage:
-        merges_rows = all(columns_in(key) is not None for key in node.keys)
-        # The sides' columns say which names clash, and which are null where a row matches nothing.
-        infer = merges_rows and node.how not in ("semi", "anti")
-
-        def left_side() -> Stage:
-            stage = self.stage_of(node.parents[0])
-            has_all_columns = stage.types is Types.BEFORE_THE_JOB and isinstance(stage.source, graph.Files)
-            needs_columns = infer and (node.how in ("right", "full") or not has_all_columns)
-            is_costly = stage.shuffle is not None or stage.types is Types.AFTER_THE_JOB or needs_columns
-            return Stage.reading(self.result_of(stage, node, "side0", infer)) if is_costly else stage
-
-        stream, right = self._runner.together([left_side, partial(self._side, node, 1, infer)])
-        if self._is_small(right) and node.how not in ("right", "full"):
-            return self._broadcast(node, stream, right, "right")
-        left = self.result_of(stream, node, "side0")
-        if self._is_small(left) and node.how in ("inner", "right"):
-            return self._broadcast(node, Stage.reading(right), left, "left")
-        # A task tells the sides apart by their folders.
-        sides = [left, right]
-        for index, side in enumerate(sides):
-            if len(side.folders) > 1 or (index == 1 and side.folders == sides[0].folders):
-                sides[index] = self._keep(Stage.reading(side), node, f"whole{index}", infer)
-        shuffle = graph.Shuffle(node.label, (), "join", _describe_join(node, sides))
-        types = _joined_types(node, [side.known_schema is not None for side in sides])
-        return Stage(self._runner.concatenate(sides), types, shuffle=shuffle)
-
-    def _is_small(self, side: Result) -> bool:
-        most = self._runner.options.get("task_memory_bytes", 256 << 20) // TASK_MEMORY_PER_BROADCAST_BYTE
-        fits = side.size <= min(most, MAX_BROADCAST_BYTES) and len(side.paths) <= MAX_BROADCAST_FILES
-        # A function may fail on an element of the small side, which no task could skip.
-        return side.exists and fits and not self._skips
-
-    def _broadcast(self, node: graph.Join, stream: Stage, small: Result, side: str) -> Stage:
-        streamed = stream.source if stream.only_reads and isinstance(stream.source, Result) else None
-        order = 1 if side == "right" else -1
-        sides, are_typed = (
-            [streamed, small][::order],
-            [stream.types is Types.BEFORE_THE_JOB, bool(small.known_schema)][::order],
-        )
-        files = [shipped_name(len(stream.shipped), index) for index in range(len(small.paths))]
-        arguments = {"join": _describe_join(node, sides), "side": side, "files": files}
-        stage = stream.then(graph.Step(f"{node.label} with the {side} side broadcast", (), "broadcast", arguments))
-        return replace(stage, types=_joined_types(node, are_typed), shipped=(*stream.shipped, small))
-
-
-def shipped_name(side: int, file: int) -> str:
-    return f"chunkmill-side-{side}-{file}"
-
-
-def _describe_join(node: graph.Join, sides: Sequence[Result | None]) -> dict[str, object]:
-    described: dict[str, object] = {"how": node.how}
-    for name, key, side in zip(("left", "right"), node.keys, sides, strict=True):
-        columns = (
-            side.parts.column_names() if side and side.exists and columns_in(key) and side.parts.has_columns else []
-        )
-        described[name] = {"key": key, "columns": columns, "schema": side.known_schema if side else None}
-    return described
-
-
-def _joined_types(node: graph.Join, are_typed: list[bool]) -> Types:
-    merges_typed_rows = all(are_typed) and all(columns_in(key) is not None for key in node.keys)
-    is_typed = are_typed[0] if node.how in ("semi", "anti") else merges_typed_rows
-    return Types.BEFORE_THE_JOB if is_typed else Types.NEVER
+        stages = self._runner.together([partial(self.stage_of, parent) for parent in node.parents])
+        return JoinPlanner(node, self._runner, partial(self._name, node)).plan(*stages)

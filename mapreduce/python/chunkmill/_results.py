@@ -14,6 +14,7 @@ class Folder:
     def __init__(self, path: str, remove: Callable[[str], None] | None = None) -> None:
         self.path = path
         self.name = path.rpartition("/")[2]
+        self.in_batches = False
         # The top-level modules that its elements may need.
         self.modules: set[str] = set()
         if remove:
@@ -43,6 +44,11 @@ class Result:
     @property
     def exists(self) -> bool:
         return self._parts is not None
+
+    @property
+    def in_batches(self) -> bool:
+        """Whether its rows are kept as Arrow's batches, which only a join reads."""
+        return all(folder.in_batches for folder in self.folders)
 
     @property
     def known_schema(self) -> str | None:

@@ -78,15 +78,13 @@ class Session:
     def launch(
         self, functions: list[Function], stored: list[tuple[str, str]], modules: Iterable[str], is_incremental: bool
     ) -> Iterator[Launch]:
-        """`stored` are intermediate files to ship. The files must last until the job has ended."""
+        """`stored` are intermediate files to ship. The files last until the job ends, and longer if it fails."""
         pickles = Path(self._folder, f"functions-{next(self._numbers)}")
         pickles.write_bytes(pickle.dumps([function.pickle for function in functions]))
-        try:
-            launch = self._environment.prepare(Path(self._folder), modules, is_incremental)
-            stored = [(self._as_shipped(path), name) for path, name in stored]
-            yield replace(launch, files=[*launch.files, (str(pickles), SHIPPED_NAME), *stored])
-        finally:
-            pickles.unlink(missing_ok=True)
+        launch = self._environment.prepare(Path(self._folder), modules, is_incremental)
+        stored = [(self._as_shipped(path), name) for path, name in stored]
+        yield replace(launch, files=[*launch.files, (str(pickles), SHIPPED_NAME), *stored])
+        pickles.unlink(missing_ok=True)
 
     def __str__(self) -> str:
         return "this machine"

@@ -23,6 +23,7 @@ SPREAD = {(True, False): 32, (True, True): 16, (False, False): 16, (False, True)
 MAX_WHOLE_FILE_BYTES = 64 << 20
 SMALL_FILE_BYTES = 256 << 10
 ENOUGH_FILES = 8
+TABLE_OPTIONS = ("columns", "columns_are_optional", "filters")
 BATCH_LIBRARIES = {"arrow": ["pyarrow"], "pandas": ["pandas", "pyarrow"], "polars": ["polars"]}
 
 
@@ -33,6 +34,15 @@ class Types(Enum):
     BEFORE_THE_JOB = 1
     # They are what a function of map_batches returns.
     AFTER_THE_JOB = 2
+
+
+class Keep(Enum):
+    """How a job leaves its elements for a later one. The values are the native code's sinks."""
+
+    ELEMENTS = "elements"
+    # The result knows the schema that its rows need.
+    INFERRED_ROWS = "inferred_rows"
+    BATCHES = "batches"
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ class Stage:
             return self
         if source.columns and not set(columns) <= set(source.columns):
             return self
-        return replace(self, source=replace(source, columns=tuple(columns)))
+        return replace(self, source=replace(source, columns=tuple(columns), columns_are_optional=False))
 
     @property
     def calls_functions(self) -> bool:
@@ -118,7 +128,7 @@ class Stage:
         options["inputs"] = self.source.paths
         if isinstance(self.source, Files):
             options["csv"] = self.source.csv_options
-            options["table"] = {"columns": self.source.columns, "filters": self.source.filters}
+            options["table"] = {name: getattr(self.source, name) for name in TABLE_OPTIONS}
         input_options = self.source.input_options if isinstance(self.source, Files) else {}
         options["setup"] = {"params": {}, "config": [], "input": {"csv_header": False, **input_options}}
         if self.shuffle is None or self.shuffle.reducers is not None:
@@ -144,7 +154,8 @@ class Stage:
             "shuffle": self.shuffle and tagged(self.shuffle),
             "reduce": [tagged(step) for step in self.reduce],
             "sink": sink,
-            "names_rows": self.calls_functions or skips,
+            "map_calls_functions": self.calls_functions,
+            "skips": skips,
         }
         return json.dumps(stage, default=index_of), functions
 
@@ -167,6 +178,9 @@ class Stage:
             "parts": {
                 "folders": [{"name": name, "starts": files} for name, files in starts.items()],
                 "schema": source.known_schema,
+                "columns": source.parts.known_columns,
+                "is_union": len(source.folders) > 1 and not (self.shuffle and self.shuffle.operator == "join"),
+                "in_batches": source.in_batches,
                 "whole_files": whole_files,
                 # The earlier job's tasks have shared the work out, and a function may take long on few bytes.
                 "gathers": not (source.keeps_parts or (whole_files and self.calls_functions)),

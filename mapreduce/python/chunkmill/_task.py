@@ -24,38 +24,17 @@ def _merge(folders: list[str], target: str) -> None:
 def _install_packages() -> None:
     import site
 
-    # The user's own modules come first, as the script's folder does on the client.
-    names = sorted(
-        (name for name in os.listdir() if name.startswith(PACKAGE_PREFIX)), key=lambda it: (".module" not in it, it)
-    )
+    names = sorted(name for name in os.listdir() if name.startswith(PACKAGE_PREFIX))
     # The folder above lasts as long as this process.
-    folder = os.path.abspath("../site-packages")
-    _merge([os.path.realpath(name) for name in names], folder)
-    site.addsitedir(folder)
+    modules, packages = (os.path.abspath(f"../{name}") for name in ("modules", "site-packages"))
+    _merge([os.path.realpath(name) for name in names if name.endswith(".module")], modules)
+    _merge([os.path.realpath(name) for name in names if not name.endswith(".module")], packages)
+    # The user's own modules come before the standard library, as the script's folder does on the client.
+    sys.path.insert(0, modules)
+    site.addsitedir(packages)
     site.setquit()
     # For the interpreters that a function starts.
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
-
-
-def _defer_public_names() -> None:
-    """Leaves the package's `__init__` until a function needs it. It would be a third of an interpreter's start."""
-    import importlib.util
-
-    spec = importlib.util.find_spec("chunkmill")
-    assert spec
-    package = sys.modules["chunkmill"] = importlib.util.module_from_spec(spec)
-
-    def load(name: str) -> object:
-        # The import system looks for a submodule once this has refused its name.
-        if name in ("__all__", "__version__") or not name.startswith("_"):
-            assert spec and spec.loader
-            if "__all__" not in vars(package):
-                spec.loader.exec_module(package)
-            if name in vars(package):
-                return vars(package)[name]
-        raise AttributeError(f"module 'chunkmill' has no attribute {name!r}")
-
-    vars(package)["__getattr__"] = load
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [modules, packages, os.environ.get("PYTHONPATH")]))
 
 
 def _main() -> None:
@@ -63,7 +42,6 @@ def _main() -> None:
         _install_packages()
     # A module that was shipped with files= can be imported too.
     sys.path.append(os.getcwd())
-    _defer_public_names()
     from chunkmill._native import serve_tasks
 
     serve_tasks(sys.argv[-1])

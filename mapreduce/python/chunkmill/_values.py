@@ -142,5 +142,7 @@ def _pandas() -> Any:
     try:
         import pandas
     except ImportError as error:
-        raise ValueError("a value has nanoseconds, which only pandas's types can hold; install pandas") from error
+        raise ValueError(
+            "a value has nanoseconds, which need pandas; install it, and on a cluster name it in requirements="
+        ) from error
     return pandas

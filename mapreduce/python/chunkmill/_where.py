@@ -29,9 +29,11 @@ def _texts(column: str, operator: str, value: Any) -> list[str]:
         raise ValueError(f"where has no operator {operator!r}; use {', '.join(COMPARISONS)}, in or not in")
     if isinstance(value, str | bytes):
         raise TypeError(f"{operator} takes a list of values, not {value!r}")
-    literals = sorted(map(_literal, value))
     if operator == "not in":
-        return [f"{column} != {literal}" for literal in literals]
+        return sorted(
+            f"{column} is not null" if it is None else f"{column} is distinct from {_literal(it)}" for it in value
+        )
+    literals = sorted(map(_literal, value))
     return [f"{column} in ({', '.join(literals)})" if literals else f"{column} is null and {column} is not null"]
 
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from chunkmill import _graph as graph
 from chunkmill._action import Action, Output
-from chunkmill._native import encode_names
+from chunkmill._errors import JobFailed
+from chunkmill._native import ChunkmillError, encode_names
 from chunkmill._options import Options, codec, for_engine, whole_number
 from chunkmill._planner import Planner
 from chunkmill._report import Report
+from chunkmill._results import Result
 from chunkmill._session import Session
 
 
@@ -39,9 +41,15 @@ class Write:
             if self.format in ("Csv", "Parquet") and schema is None:
                 stage, rows = planner.for_table(node, stage)
                 if rows:
-                    schema = encode_names(rows.parts.column_names()) if self.format == "Csv" else rows.parts.schema()
+                    schema = self._schema_of(rows, action)
             stage = planner.in_parts(stage, node, parts)
             sink = {"table": {"schema": schema, "partition_by": folders}} if self.format else "files"
             return action.write(stage, sink)
 
         return action.perform(write)
+
+    def _schema_of(self, rows: Result, action: Action) -> str | None:
+        try:
+            return encode_names(rows.parts.column_names()) if self.format == "Csv" else rows.parts.schema()
+        except ChunkmillError as error:
+            raise JobFailed(str(error), action.report()) from None

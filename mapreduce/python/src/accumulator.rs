@@ -69,6 +69,20 @@ impl Accumulator {
         Ok(())
     }
 
+    /// The same as adding an integer to a sum, for the loops over a column.
+    #[inline(always)]
+    pub fn add_integer(&mut self, number: i64) -> Result<(), ColumnError> {
+        let sum = if let Self::Int(sum) = self { *sum } else { 0 };
+        match sum.checked_add(number) {
+            Some(sum) if matches!(self, Self::Empty | Self::Int(_)) => {
+                *self = Self::Int(sum);
+                Ok(())
+            }
+            _ => self.add_to_sum(Value::Int(number)),
+        }
+    }
+
+    #[inline(never)]
     fn add_to_sum(&mut self, value: Value) -> Result<(), ColumnError> {
         let exact = |digits, scale, is_decimal| ExactSum { digits, scale, is_decimal };
         self.add_exact(match value {

@@ -107,9 +107,18 @@ pub fn is_shared_key(join: &Join, name: &[u8]) -> bool {
 
 /// The name that a column of the right side has in a merged row.
 pub fn name_on_right<'a>(name: &'a [u8], left: &[&[u8]], right: &[&[u8]]) -> Cow<'a, [u8]> {
-    let mut free = Cow::Borrowed(name);
-    while left.contains(&&*free) || (free.len() > name.len() && right.contains(&&*free)) {
-        free.to_mut().extend_from_slice(CLASH_SUFFIX);
+    if !left.contains(&name) {
+        return name.into();
     }
-    free
+    // Each column that clashes takes the first name that no column has, and that none before it has taken.
+    let mut taken = Vec::new();
+    let earlier = right.iter().copied().take_while(|other| *other != name).filter(|other| left.contains(other));
+    for clashing in earlier.chain([name]) {
+        let mut free = clashing.to_vec();
+        while left.contains(&&free[..]) || right.contains(&&free[..]) || taken.contains(&free) {
+            free.extend_from_slice(CLASH_SUFFIX);
+        }
+        taken.push(free);
+    }
+    taken.pop().unwrap_or_default().into()
 }

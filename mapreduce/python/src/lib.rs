@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `value` | Python's values in a packed form, and as keys |
 //! | `table` | rows, their schemas, and Arrow |
-//! | `stage`, `join_rows`, `accumulator`, `group_numbers` | what one job does, and the rules of joins and aggregates |
+//! | `stage`, `join_rows`, `accumulator` | what one job does, and the rules of joins and aggregates |
+//! | `key_list`, `group_numbers` | many keys, and a hash table of them |
 //! | `part_file` | the format of intermediate files |
 //! | `task` | runs a stage in a task |
 //! | `storage`, `parts`, `client` | the user's side: submits jobs, and reads their results |
@@ -16,6 +17,7 @@ mod cluster;
 mod error;
 mod group_numbers;
 mod join_rows;
+mod key_list;
 mod part_file;
 mod parts;
 mod runtime;

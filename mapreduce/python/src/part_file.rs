@@ -1,8 +1,9 @@
 //! The files in which one job of a program leaves its elements for the next.
 //!
-//! A file is a sequence of frames. Each has a length and a CRC-32, both of four bytes, and then a body. An element's body
-//! is its position and its packed value. The first and the last frame are marked as holding no
-//! element: the first is padding, and the last is the file's [`Summary`] as JSON and the length of that frame.
+//! A file is a sequence of frames. Each has a length and a CRC-32, both of four bytes, and then a body. The body starts
+//! with a byte for its kind, which is followed by an element's position and packed value, or by a batch of [`Rows`]. Only
+//! the sides of a join of tables are kept in batches. The first and the last frame are marked as holding no element: the
+//! first is padding, and the last is the file's [`Summary`] as JSON and the length of that frame.
 //!
 //! Only the program that wrote a file reads it, so the format has no version.
 
@@ -17,11 +18,14 @@ use chunkmill_task::record::RecordKind;
 use serde::{Deserialize, Serialize};
 
 use crate::table::TextSchema;
+use crate::table::batch::Rows;
 use crate::table::inference::Inferred;
 use crate::value::{Value, json};
 
 const HEADER_BYTES: usize = 8;
-const POSITION_BYTES: usize = 8;
+const ELEMENT: u8 = 0;
+const BATCH: u8 = 1;
+const MAX_BATCH_BYTES: usize = 4 << 20;
 const NO_ELEMENT: u32 = 1 << 31;
 /// The engine knows a tar file by its first 512 bytes, which therefore hold no user's data.
 const PADDING: [u8; 512] = [b'.'; 512];
@@ -32,6 +36,8 @@ pub struct Summary {
     pub count: u64,
     /// Present if the elements are rows whose types were known without a look at them.
     pub schema: Option<TextSchema>,
+    /// The names of the columns, if those were known without a look.
+    pub names: Vec<String>,
     /// Present if the job was asked to look.
     pub inferred: Option<Inferred>,
 }
@@ -54,11 +60,14 @@ impl Summary {
         let schemas = telling().map(|it| it.schema.as_ref().map(|schema| schema.0.fields().clone()));
         let fields = schemas.reduce(|all, next| unite_fields(&all?, &next?).ok()).flatten();
         let mut inferences = summaries.iter().filter(|it| it.count > 0).map(|it| it.inferred.as_ref());
-        let inferred = inferences.try_fold(Inferred::Nulls, |mut all, next| {
+        let names =
+            summaries.first().map(|it| &it.names).filter(|first| summaries.iter().all(|it| it.names == **first));
+        let names = names.cloned().unwrap_or_default();
+        let inferred = inferences.try_fold(Inferred::of_names(&names), |mut all, next| {
             all.unite(next?);
             Some(all)
         });
-        Self { count, schema: fields.map(|fields| TextSchema(Schema::new(fields).into())), inferred }
+        Self { count, schema: fields.map(|fields| TextSchema(Schema::new(fields).into())), names, inferred }
     }
 }
 
@@ -78,16 +87,34 @@ pub fn write_start(out: &mut Vec<u8>) {
 }
 
 #[inline]
-pub fn write_element(position: u64, packed: &[u8], out: &mut Vec<u8>) -> Result {
-    if HEADER_BYTES + POSITION_BYTES + packed.len() > MAX_RECORD_BYTES {
-        return Err(format!(
-            "an element takes {} bytes, and the limit is {} MiB",
-            packed.len(),
-            MAX_RECORD_BYTES >> 20
-        )
-        .into());
+fn write_record(parts: &[&[u8]], out: &mut Vec<u8>) -> Result {
+    let bytes: usize = parts.iter().map(|part| part.len()).sum();
+    if HEADER_BYTES + bytes > MAX_RECORD_BYTES {
+        return Err(format!("an element takes {bytes} bytes, and the limit is {} MiB", MAX_RECORD_BYTES >> 20).into());
     }
-    write_frame(0, &[&position.to_le_bytes(), packed], out);
+    write_frame(0, parts, out);
+    Ok(())
+}
+
+#[inline]
+pub fn write_element(position: u64, packed: &[u8], out: &mut Vec<u8>) -> Result {
+    write_record(&[&[ELEMENT], &position.to_le_bytes(), packed], out)
+}
+
+/// Large rows are divided among several frames.
+pub fn write_batch(rows: &Rows, out: &mut Vec<u8>) -> Result {
+    let (mut start, mut bytes, mut encoded) = (0, 0, Vec::new());
+    let row_bytes = rows.row_bytes();
+    for end in 1..=rows.len() {
+        bytes += row_bytes[end - 1];
+        if row_bytes.get(end).is_none_or(|next| bytes + next > MAX_BATCH_BYTES) {
+            let (batch, positions) = (rows.batch.slice(start, end - start), rows.positions[start..end].to_vec());
+            encoded.clear();
+            Rows { batch, positions }.encode(&mut encoded)?;
+            write_record(&[&[BATCH], &encoded], out)?;
+            (start, bytes) = (end, 0);
+        }
+    }
     Ok(())
 }
 
@@ -115,11 +142,37 @@ fn checked_body(record: &[u8]) -> Result<&[u8]> {
     if crc32fast::hash(body) == u32::from_le_bytes(*checksum) { Ok(body) } else { Err(DAMAGED.into()) }
 }
 
-/// The position and the packed value in a record.
+pub enum Contents<'a> {
+    Element { position: u64, packed: &'a [u8] },
+    Batch(Rows),
+}
+
+#[inline]
+pub fn contents(record: &[u8]) -> Result<Contents<'_>> {
+    match checked_body(record)? {
+        [ELEMENT, rest @ ..] if let Some((position, packed)) = rest.split_first_chunk() => {
+            Ok(Contents::Element { position: u64::from_le_bytes(*position), packed })
+        }
+        [BATCH, encoded @ ..] => Rows::decode(encoded).map(Contents::Batch),
+        _ => Err(DAMAGED.into()),
+    }
+}
+
+/// The position and the packed value in a record of a file that has no batches.
 #[inline]
 pub fn element_in(record: &[u8]) -> Result<(u64, &[u8])> {
-    let (position, packed) = checked_body(record)?.split_first_chunk().ok_or(DAMAGED)?;
-    Ok((u64::from_le_bytes(*position), packed))
+    if let Contents::Element { position, packed } = contents(record)? {
+        Ok((position, packed))
+    } else {
+        Err(DAMAGED.into())
+    }
+}
+
+fn as_text(record: &[u8]) -> Result<String> {
+    Ok(match contents(record)? {
+        Contents::Element { packed, .. } => json::shown(Value::of(packed)),
+        Contents::Batch(rows) => format!("{} rows", rows.len()),
+    })
 }
 
 /// The files as a job's input.
@@ -128,7 +181,6 @@ pub struct PartFormat(pub Splitting);
 
 impl StreamFormat for PartFormat {
     fn open_file(&self, _: FileStart) -> Result<FileParser> {
-        let as_text = |record: &[u8]| element_in(record).map(|(_, packed)| json::shown(Value::of(packed)));
         Ok(FileParser::of_kind(*self, RecordKind::Encoded(as_text)))
     }
 

@@ -73,6 +73,12 @@ impl Parts {
         self.summary.schema.clone().map(String::from)
     }
 
+    /// The columns that the rows are known to have without a look at them.
+    #[getter]
+    fn known_columns(&self) -> Vec<String> {
+        self.summary.names.clone()
+    }
+
     /// Whether `schema` and `column_names` can be asked for.
     #[getter]
     fn has_columns(&self) -> bool {
@@ -132,6 +138,7 @@ struct PartReader {
 impl PartReader {
     /// Hands about a mebibyte of packed elements to `take`. Returns false if there are no more.
     fn next_block(&mut self, mut take: impl FnMut(&[u8]) -> Result) -> Result<bool> {
+        self.storage.check_process()?;
         let mut has_elements = false;
         while !has_elements {
             let Some(file) = &mut self.open else {
@@ -235,7 +242,8 @@ pub fn write(storage: &Storage, folder: &str, NewParts { elements, schema, files
     let files = wanted.min(count).max(1);
     let write_one = |&number: &usize| {
         let (range, mut out) = (number * count / files..(number + 1) * count / files, Vec::new());
-        let summary = Summary { count: range.len() as u64, schema: schema.clone().map(TextSchema), inferred: None };
+        let summary =
+            Summary { count: range.len() as u64, schema: schema.clone().map(TextSchema), ..Summary::default() };
         part_file::write_start(&mut out);
         range
             .into_iter()

@@ -18,8 +18,9 @@ pub struct Stage {
     pub shuffle: Option<Shuffle>,
     pub reduce: Vec<Step>,
     pub sink: Sink,
-    /// Whether a failure should name its row of Parquet input, and not only its batch.
-    pub names_rows: bool,
+    /// In either case, a failure must name its row of Parquet input, and not only its batch.
+    pub map_calls_functions: bool,
+    pub skips: bool,
 }
 
 #[derive(Deserialize)]
@@ -27,8 +28,16 @@ pub struct Stage {
 pub enum Source {
     /// A user's files. `roots` has the part of each path or pattern that precedes any wildcard.
     Files { format: FileFormat, roots: Vec<String> },
-    /// Earlier jobs' results.
-    Parts { folders: Vec<Folder>, schema: Option<TextSchema>, whole_files: bool, gathers: bool },
+    /// Earlier jobs' results, which are all in batches or all not. `columns` are those that they are known to have.
+    Parts {
+        folders: Vec<Folder>,
+        schema: Option<TextSchema>,
+        columns: Vec<String>,
+        is_union: bool,
+        in_batches: bool,
+        whole_files: bool,
+        gathers: bool,
+    },
 }
 
 #[derive(Deserialize)]
@@ -157,6 +166,8 @@ pub struct Join {
     pub left: JoinSide,
     pub right: JoinSide,
     pub how: JoinKind,
+    /// Whether both sides' rows have schemas, and the keys are columns.
+    pub of_tables: bool,
 }
 
 #[derive(Deserialize)]
@@ -188,8 +199,12 @@ pub enum JoinKind {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Sink {
-    /// An intermediate file. With `infer`, it says what schema its rows need.
-    Part { infer: bool },
+    /// An intermediate file.
+    Elements,
+    /// An intermediate file that says what schema its rows need.
+    InferredRows,
+    /// An intermediate file of batches, if the rows have a schema.
+    Batches,
     /// Only counts the elements.
     Count,
     /// One file for each name and bytes.
@@ -205,6 +220,19 @@ impl Key {
             Self::Columns(names) => Some(names),
             Self::Element | Self::Function(_) => None,
         }
+    }
+}
+
+impl Side {
+    pub fn other(self) -> Self {
+        if self == Self::Left { Self::Right } else { Self::Left }
+    }
+}
+
+impl Shuffle {
+    /// Whether its records hold many rows, by the hashes of their keys.
+    pub fn uses_buckets(&self) -> bool {
+        matches!(self, Self::Aggregate { .. } | Self::Join(Join { of_tables: true, .. }))
     }
 }
 

@@ -17,6 +17,11 @@ pub enum Storage {
 }
 
 impl Storage {
+    /// A file that was opened before a fork would never give another byte.
+    pub fn check_process(&self) -> Result {
+        if let Self::Cluster(Connection { runtime, .. }) = self { Ok(runtime.check_process()?) } else { Ok(()) }
+    }
+
     /// The paths and sizes of the files in a folder, in no order.
     pub fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
         if let Self::Cluster(Connection { dfs, runtime }) = self {

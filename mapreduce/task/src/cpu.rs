@@ -25,7 +25,7 @@ pub(crate) fn count_plain_lines(bytes: &[u8]) -> Option<usize> {
 
 /// Starts loading `items[index]` into the cache. An index out of bounds does no harm.
 #[inline]
-pub(crate) fn prefetch<T>(items: &[T], index: usize) {
+pub fn prefetch<T>(items: &[T], index: usize) {
     let address = items.as_ptr().wrapping_add(index);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
@@ -42,7 +42,7 @@ pub(crate) fn prefetch<T>(items: &[T], index: usize) {
 
 /// An empty vector whose memory comes in huge pages where the kernel has them, which spares a buffer that is
 /// accessed at random most of its page faults and TLB misses.
-pub(crate) fn huge_vec<T>(capacity: usize) -> Vec<T> {
+pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
     const HUGE_PAGE_BYTES: usize = 2 << 20;
     let mut items = Vec::<T>::with_capacity(capacity);
     let start = items.as_mut_ptr().cast::<u8>();

@@ -9,8 +9,8 @@ use chunkmill_task::table::{Number, abridged};
 
 use crate::values::{Column, Scalar, plain_type};
 
-const SYNTAX: &str = "write COLUMN = VALUE with =, !=, <, <=, > or >=, COLUMN in (VALUE, ...) or COLUMN is [not] null, \
-                      join them with \"and\", and quote what holds spaces";
+const SYNTAX: &str = "write COLUMN = VALUE with =, !=, <, <=, >, >= or \"is distinct from\", COLUMN in (VALUE, ...) or \
+                      COLUMN is [not] null, join them with \"and\", and quote what holds spaces";
 
 /// One comparison, as the user wrote it.
 #[derive(Debug, PartialEq)]
@@ -24,6 +24,8 @@ pub struct Condition {
 enum FilterOperator {
     /// Satisfied if the column stands in one of these orders to any of the values.
     Compare(&'static [Ordering]),
+    /// Satisfied by null, and by any value that differs.
+    IsDistinct,
     IsNull,
     IsNotNull,
 }
@@ -103,6 +105,9 @@ impl Condition {
             Token::Sign(">=") => &[Greater, Equal],
             _ if sign.is("is") => {
                 let word = next()?;
+                if word.is("distinct") && next()?.is("from") {
+                    return Some(Self { column, operator: FilterOperator::IsDistinct, values: vec![next()?.text()?] });
+                }
                 let (operator, last) =
                     if word.is("not") { (FilterOperator::IsNotNull, next()?) } else { (FilterOperator::IsNull, word) };
                 return last.is("null").then_some(Self { column, operator, values: Vec::new() });
@@ -195,6 +200,9 @@ impl Predicate {
     /// `None` stands for a nested value. As in SQL, null satisfies no comparison.
     pub fn accepts(&self, value: Option<&Scalar>) -> bool {
         match (self.operator, value) {
+            (FilterOperator::IsDistinct, _) => {
+                value.is_none_or(|value| self.literals.iter().all(|literal| literal.order_of(value) != Some(Equal)))
+            }
             (operator, Some(Scalar::Null)) => operator == FilterOperator::IsNull,
             (FilterOperator::Compare(orders), Some(value)) => self.literals.iter().any(|literal| {
                 literal.order_of(value).map_or(self.operator == NOT_EQUAL, |order| orders.contains(&order))
@@ -221,6 +229,7 @@ impl Predicate {
     pub fn may_accept(&self, bounds: &Bounds) -> bool {
         let orders = match self.operator {
             FilterOperator::IsNull => return bounds.may_have_nulls,
+            FilterOperator::IsDistinct if bounds.may_have_nulls => return true,
             FilterOperator::Compare(orders) if bounds.may_have_values => orders,
             _ => return bounds.may_have_values,
         };

@@ -27,9 +27,11 @@ const PATH_BYTES_PER_NAME: usize = 32;
 const MAX_FIXED_ROW_BYTES: i64 = 256 << 20;
 const MAX_PAGE_HEADER_BYTES: i64 = 100;
 
+/// See [`folder_types`](super::folder_types).
+pub(super) const FOLDER_TYPES: &str = "chunkmill.folder_types";
 const SPARK_KEY: &str = "org.apache.spark.sql.parquet.row.metadata";
 /// What describes the columns for other readers, and so stays true when they are copied.
-const KEPT_KEYS: [&str; 2] = ["pandas", geoparquet::KEY];
+const KEPT_KEYS: [&str; 3] = [FOLDER_TYPES, "pandas", geoparquet::KEY];
 const INTERVAL: i64 = 21;
 
 const TIME: Shape = Struct(&[(1, Bool), (2, Union(&[]))]);

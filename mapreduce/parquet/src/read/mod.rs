@@ -18,5 +18,5 @@ mod thrift;
 pub use footer::Footer;
 pub use input::{DecodedBatch, ParquetInput};
 pub use rows::Rows;
-pub use search::{FileSchema, TableSearch};
+pub use search::{FileSchema, TableSearch, folder_types};
 pub use selection::TableSelection;

@@ -3,6 +3,7 @@
 //! The search lists and opens nothing itself. It asks only for the files that `--where` leaves.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 use chunkmill_task::error::{FormatError, OptionsError, Result};
@@ -11,7 +12,7 @@ use chunkmill_task::formats::{ParquetTable, TableOptions};
 use chunkmill_task::table::partitions;
 
 use super::filter::Condition;
-use super::footer::Footer;
+use super::footer::{FOLDER_TYPES, Footer};
 use super::selection::{TableSelection, accepts_folder, folder_value, unknown_column};
 use super::{geoparquet, schema_text};
 use crate::values::{plain_type, repeat, unite_fields};
@@ -38,6 +39,11 @@ impl FileSchema {
     pub fn read(file: &InputFile) -> Result<Self> {
         Ok(Self(Footer::read(file)?.schema))
     }
+}
+
+/// The entry of a file's metadata that notes the types of the columns in its folders' names, which are only text.
+pub fn folder_types(columns: &Schema) -> (String, String) {
+    (FOLDER_TYPES.to_owned(), schema_text::encode(columns))
 }
 
 impl TableSearch {
@@ -78,8 +84,8 @@ impl TableSearch {
 
     /// Takes a file's schema into the table. The error does not repeat the file's path.
     pub fn add(&mut self, schema: Result<FileSchema>) -> Result<(), FormatError> {
-        let FileSchema(schema) = match schema {
-            Ok(schema) => schema,
+        let mut schema = match schema {
+            Ok(FileSchema(schema)) => Arc::unwrap_or_clone(schema),
             Err(cause) => {
                 let left = self.bad_files_left.checked_sub(1);
                 self.bad_files_left = left.ok_or_else(|| FormatError(format!("{cause}; see --skip-bad-files")))?;
@@ -88,6 +94,10 @@ impl TableSearch {
         };
         self.folder_columns
             .retain(|column| !column.is_above_all_files() || schema.column_with_name(column.own.name()).is_none());
+        let noted = schema.metadata.remove(FOLDER_TYPES).and_then(|text| schema_text::decode(text.as_bytes()));
+        for field in noted.iter().flat_map(|noted| noted.fields()) {
+            self.folder_columns.iter_mut().filter(|it| it.own.name() == field.name()).for_each(|it| it.note(field));
+        }
         let (ordered, known) = &mut self.stored_names;
         for field in schema.fields() {
             if !known.contains(field.name()) && known.insert(field.name().clone()) {
@@ -144,7 +154,10 @@ impl TableSearch {
     }
 
     fn missing_column(&self) -> Option<&String> {
-        self.named_columns().find(|name| !self.stored_names.1.contains(*name) && !self.is_in_folders(name))
+        let optional = if self.options.columns_are_optional { self.options.columns.len() } else { 0 };
+        self.named_columns()
+            .skip(optional)
+            .find(|name| !self.stored_names.1.contains(*name) && !self.is_in_folders(name))
     }
 }
 
@@ -154,6 +167,8 @@ struct FolderColumn {
     own: Field,
     values: BTreeSet<Option<String>>,
     covers_all_files: bool,
+    /// The different types that the files' writers have noted for it.
+    noted: Vec<Field>,
 }
 
 impl FolderColumn {
@@ -168,7 +183,13 @@ impl FolderColumn {
         let values = BTreeSet::from_iter(values.into_iter().flatten());
         let is_integer = |text: &String| text.parse::<i64>().is_ok_and(|number| number.to_string() == *text);
         let data_type = if values.iter().flatten().all(is_integer) { DataType::Int64 } else { DataType::Utf8 };
-        Self { own: Field::new(name, data_type, true), values, covers_all_files }
+        Self { own: Field::new(name, data_type, true), values, covers_all_files, noted: Vec::new() }
+    }
+
+    fn note(&mut self, field: &Field) {
+        if self.noted.iter().all(|noted| noted.data_type() != field.data_type()) {
+            self.noted.push(field.clone().with_nullable(true));
+        }
     }
 
     /// Such a folder may just be where the table lies, so it must not replace values that the files hold.
@@ -176,9 +197,10 @@ impl FolderColumn {
         self.covers_all_files && self.values.len() == 1
     }
 
-    /// If files have the column too, it keeps their type, unless that cannot hold what the folders say.
+    /// If files have the column too, or agree on a note of it, it keeps that type, unless that cannot hold what the folders say.
     fn field(&self, files: Option<&Schema>) -> Field {
-        let Some((_, stored)) = files.and_then(|files| files.column_with_name(self.own.name())) else {
+        let in_files = files.and_then(|files| files.field_with_name(self.own.name()).ok());
+        let Some(stored) = in_files.or(self.noted.first().filter(|_| self.noted.len() == 1)) else {
             return self.own.clone();
         };
         // Only plain types are built from text.
@@ -186,6 +208,6 @@ impl FolderColumn {
             .with_nullable(stored.is_nullable() || self.values.contains(&None));
         let fits = *field.data_type() != DataType::Binary
             && self.values.iter().flatten().all(|text| repeat(&field, text, 1).is_ok());
-        if fits || !self.covers_all_files { field } else { self.own.clone() }
+        if fits || (in_files.is_some() && !self.covers_all_files) { field } else { self.own.clone() }
     }
 }

@@ -40,6 +40,9 @@ impl TableSelection {
         };
         let columns = match &options.columns[..] {
             [] => (0..table.fields().len()).collect(),
+            names if options.columns_are_optional => {
+                (0..table.fields().len()).filter(|index| names.contains(table.field(*index).name())).collect()
+            }
             names => names.iter().map(position).collect::<Result<_, _>>()?,
         };
         let mut predicates = Vec::new();

@@ -18,6 +18,7 @@ pub const JSON_EXTENSION: &str = "arrow.json";
 pub struct ArrayBuilder {
     data_type: DataType,
     holds_json: bool,
+    length: usize,
     nulls: NullBufferBuilder,
     /// Where each string, list or map ends.
     offsets: Vec<i32>,
@@ -57,7 +58,7 @@ impl ArrayBuilder {
                 .map_or(ColumnBuffer::Nothing, |width| ColumnBuffer::Fixed(MutableBuffer::new(0), width)),
         };
         let holds_json = field.extension_type_name() == Some(JSON_EXTENSION);
-        Self { data_type, holds_json, nulls: NullBufferBuilder::new(0), offsets: vec![0], store }
+        Self { data_type, holds_json, length: 0, nulls: NullBufferBuilder::new(0), offsets: vec![0], store }
     }
 
     pub fn push(&mut self, value: &Scalar) -> Result<(), ColumnError> {
@@ -111,6 +112,7 @@ impl ArrayBuilder {
             }
             _ => return self.push_any_json(value),
         }
+        self.length += 1;
         self.nulls.append_non_null();
         Ok(())
     }
@@ -154,10 +156,11 @@ impl ArrayBuilder {
 
     #[inline(always)]
     fn end_value(&mut self, is_valid: bool) -> Result<(), ColumnError> {
+        self.length += 1;
         self.nulls.append(is_valid);
         let end = match &self.store {
             ColumnBuffer::Bytes(bytes) => bytes.len(),
-            ColumnBuffer::List(elements) | ColumnBuffer::Map(elements) => elements.nulls.len(),
+            ColumnBuffer::List(elements) | ColumnBuffer::Map(elements) => elements.length,
             _ => return Ok(()),
         };
         self.offsets.push(end.try_into().map_err(|_| ColumnError::new("holds more than 2 GiB in one batch of rows"))?);
@@ -170,7 +173,7 @@ impl ArrayBuilder {
 
     /// Takes what has been pushed, and starts anew.
     pub fn finish(&mut self) -> Result<ArrayRef, ColumnError> {
-        let data = ArrayData::builder(self.data_type.clone()).len(self.nulls.len());
+        let data = ArrayData::builder(self.data_type.clone()).len(std::mem::take(&mut self.length));
         let (nulls, offsets) = (self.nulls.finish(), Buffer::from_vec(std::mem::replace(&mut self.offsets, vec![0])));
         let data = match &mut self.store {
             ColumnBuffer::Nothing => data,
@@ -249,14 +252,14 @@ impl Members {
 
     #[inline(always)]
     fn push(&mut self, name: &str, value: &str) -> Result<(), ColumnError> {
-        let position = self.names.position_to_fill(name, |position| self.builders[position].nulls.len() > self.rows)?;
+        let position = self.names.position_to_fill(name, |position| self.builders[position].length > self.rows)?;
         self.builders[position].push_json(value)
     }
 
     /// Gives null to each member that the row has left out.
     fn end_row(&mut self) -> Result<(), ColumnError> {
         self.rows += 1;
-        self.builders.iter_mut().filter(|builder| builder.nulls.len() < self.rows).try_for_each(ArrayBuilder::push_null)
+        self.builders.iter_mut().filter(|builder| builder.length < self.rows).try_for_each(ArrayBuilder::push_null)
     }
 
     fn finish(&mut self) -> Result<Vec<ArrayRef>, ColumnError> {

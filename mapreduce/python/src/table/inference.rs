@@ -56,6 +56,12 @@ pub struct Members {
 }
 
 impl Inferred {
+    /// No rows, of these columns if there are any.
+    pub fn of_names(names: &[String]) -> Self {
+        let columns = Vec::from_iter(names.iter().map(|name| (name.clone(), Self::Nulls)));
+        if names.is_empty() { Self::Nulls } else { Self::Dicts(Members { columns, ..Members::default() }) }
+    }
+
     /// `plain` gives the packed built-in value for one that is pickled, or why there is none.
     pub fn add(&mut self, value: Value, plain: Unpickle) {
         self.add_nested(value, plain, 0);

@@ -1,6 +1,10 @@
 //! Packs the rows of Arrow's batches.
 
-use arrow_array::RecordBatch;
+use std::borrow::Cow;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int8Type, Int16Type, Int32Type, Int64Type};
+use arrow_array::{Array, ArrowPrimitiveType, RecordBatch};
 use arrow_schema::{DataType, Field};
 use chunkmill_parquet::internal::{Cell, Column, Scalar, nanos_per};
 use chunkmill_task::table::ColumnError;
@@ -12,13 +16,14 @@ pub const UUID_EXTENSION: &str = "arrow.uuid";
 /// One column of a batch.
 pub struct BatchColumn<'a> {
     field: &'a Field,
+    array: &'a dyn Array,
     pub cells: Column<'a>,
 }
 
 impl<'a> BatchColumn<'a> {
     pub fn new(batch: &'a RecordBatch, index: usize) -> Result<Self, ColumnError> {
-        let field = batch.schema_ref().field(index);
-        Ok(Self { field, cells: Column::new(field, batch.column(index)).map_err(|error| error.within(field.name()))? })
+        let (field, array) = (batch.schema_ref().field(index), batch.column(index));
+        Ok(Self { field, array, cells: Column::new(field, array).map_err(|error| error.within(field.name()))? })
     }
 
     pub fn named(batch: &'a RecordBatch, name: &str) -> Result<Self, ColumnError> {
@@ -30,6 +35,21 @@ impl<'a> BatchColumn<'a> {
         self.field.data_type()
     }
 
+    /// The values, if they are signed integers and none is null.
+    pub fn integers(&self) -> Option<Cow<'a, [i64]>> {
+        fn widened<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &dyn Array) -> Cow<'_, [i64]> {
+            array.as_primitive::<T>().values().iter().map(|number| (*number).into()).collect()
+        }
+        Some(match self.array.data_type() {
+            _ if self.array.null_count() > 0 => return None,
+            DataType::Int64 => self.array.as_primitive::<Int64Type>().values()[..].into(),
+            DataType::Int32 => widened::<Int32Type>(self.array),
+            DataType::Int16 => widened::<Int16Type>(self.array),
+            DataType::Int8 => widened::<Int8Type>(self.array),
+            _ => return None,
+        })
+    }
+
     #[inline]
     pub fn pack(&self, row: usize, out: &mut Vec<u8>) {
         pack_cell(self.cells.cell(row), self.field, out);
@@ -38,6 +58,7 @@ impl<'a> BatchColumn<'a> {
 
 /// Each row as a packed dict.
 pub fn pack_rows(batch: &RecordBatch) -> Result<Vec<Vec<u8>>, ColumnError> {
+    super::check_distinct(batch.schema_ref().fields().iter().map(|field| field.name().as_str()))?;
     let columns =
         (0..batch.num_columns()).map(|index| BatchColumn::new(batch, index)).collect::<Result<Vec<_>, _>>()?;
     let mut last_bytes = 0;

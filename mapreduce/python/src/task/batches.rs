@@ -51,7 +51,7 @@ pub fn map_batches(
                 let row_numbers =
                     Vec::from_iter((given..given + rows.num_rows()).map(|it| result_position(&taken, it)));
                 given += rows.num_rows();
-                return Ok(Some(Batch { rows, parent: 0, row_numbers }));
+                return Ok(Some(Batch { rows, parent: None, row_numbers }));
             }
             let Some((batch, positions)) = gather(py)? else { return Ok(None) };
             let stream = ArrowStream::new(RecordBatchIterator::new([Ok(batch.clone())], batch.schema()));
@@ -75,7 +75,7 @@ fn resized(rows: usize, mut next: Batches) -> impl FnMut(Python) -> Result<Gathe
         while wanted > 0 {
             let Some(piece) = waiting.pop_front() else {
                 let Some(batch) = next(py)? else { break };
-                positions.extend(batch.row_numbers.iter().map(|&number| position::child(batch.parent, number)));
+                positions.extend(batch.positions());
                 waiting.extend(Some(batch.rows).filter(|rows| rows.num_rows() > 0));
                 continue;
             };

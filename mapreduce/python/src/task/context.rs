@@ -1,7 +1,7 @@
 //! What the source, the steps and the sink of one task share.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use arrow_schema::Fields;
@@ -13,12 +13,16 @@ use pyo3::prelude::*;
 
 /// The task that runs in this process, if one does.
 static RUNNING: Mutex<Option<Task>> = Mutex::new(None);
+/// Whether the worker wants to know what the running task dies of.
+static NOTES_ELEMENTS: AtomicBool = AtomicBool::new(false);
 
 pub struct Context {
     pub task: Task,
     /// Whether a step takes more elements before it gives the results of one. The worker must then search for a bad
     /// record, as it does for a script.
     pub reads_ahead: bool,
+    /// Whether the job may skip bad records.
+    skips: bool,
     position: AtomicU64,
     /// For each function of `map_batches`, the columns that fit all that it has returned, if any do.
     pub returned_columns: Mutex<HashMap<usize, Option<Fields>>>,
@@ -26,10 +30,15 @@ pub struct Context {
 
 impl Context {
     /// Runs `work` as the task of this process.
-    pub fn run(task: &Task, reads_ahead: bool, work: impl FnOnce(Python, &Arc<Self>) -> Result) -> Result {
+    pub fn run(
+        task: &Task,
+        (reads_ahead, skips): (bool, bool),
+        work: impl FnOnce(Python, &Arc<Self>) -> Result,
+    ) -> Result {
         let (position, returned_columns) = Default::default();
-        let context = Arc::new(Self { task: task.clone(), reads_ahead, position, returned_columns });
+        let context = Arc::new(Self { task: task.clone(), reads_ahead, skips, position, returned_columns });
         *RUNNING.lock().expect("not poisoned") = Some(task.clone());
+        NOTES_ELEMENTS.store(raw::shared_progress(task).wants_element(), Relaxed);
         let result = Python::attach(|py| work(py, &context).map_err(|error| explain(py, error, None)));
         *RUNNING.lock().expect("not poisoned") = None;
         result
@@ -48,6 +57,13 @@ impl Context {
 
     pub fn memory_bytes(&self) -> usize {
         raw::task_spec(&self.task).memory_bytes as usize
+    }
+
+    /// Says that the present record holds many elements, so that it is never skipped for one of them.
+    pub fn forbid_skipping(&self) {
+        if self.skips {
+            raw::shared_progress(&self.task).set_phase(Phase::Engine);
+        }
     }
 
     /// Does work for many elements, so that no one record is blamed if it fails.
@@ -70,6 +86,7 @@ impl Function {
 
     #[inline]
     pub fn call<'py>(&self, element: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+        note_element(element);
         self.0.bind(element.py()).call1((element,)).map_err(|error| raised(error, element))
     }
 
@@ -77,11 +94,23 @@ impl Function {
     #[inline]
     pub fn call_with_two<'py>(&self, arguments: [&Bound<'py, PyAny>; 2], subject: usize) -> Result<Bound<'py, PyAny>> {
         let [first, second] = arguments;
+        note_element(arguments[subject]);
         self.0.bind(first.py()).call1((first, second)).map_err(|error| raised(error, arguments[subject]))
     }
 
     pub fn object<'py>(&self, py: Python<'py>) -> &Bound<'py, PyAny> {
         self.0.bind(py)
+    }
+}
+
+/// Leaves what a function is given where the worker finds it after a crash.
+#[inline]
+pub fn note_element(element: &Bound<PyAny>) {
+    if NOTES_ELEMENTS.load(Relaxed)
+        && let Ok(shown) = element.py().import("chunkmill._errors").and_then(|it| it.call_method1("shown", (element,)))
+        && let Some(task) = &*RUNNING.lock().expect("not poisoned")
+    {
+        raw::shared_progress(task).set_element(shown.to_string().as_bytes());
     }
 }
 

@@ -83,7 +83,7 @@ impl Element {
             }
             _ => self.mapping(py)?.get_item(name)?.map(Self::from),
         };
-        found.ok_or_else(|| format!("a row has no column {name:?}").into())
+        found.ok_or_else(|| no_column(name))
     }
 
     /// Appends its canonical form as a key. `buffer` is for scratch.
@@ -110,6 +110,10 @@ impl Element {
     pub fn blame(&self, py: Python, error: impl Into<Error>) -> Error {
         explain(py, error.into(), self.object(py).ok().as_ref())
     }
+}
+
+pub fn no_column(name: &str) -> Error {
+    format!("a row has no column {name:?}").into()
 }
 
 pub fn unfit_key(type_name: &str) -> Error {

@@ -40,6 +40,11 @@ impl Groups {
         Ok(self.is_open)
     }
 
+    /// Opens the next group of a shuffle in [buckets](super::buckets).
+    pub fn next_bucket(&mut self) -> Result<bool> {
+        self.next_group().inspect(|_| self.context.forbid_skipping())
+    }
+
     /// What `take` makes of the open group's next record. It must not run Python code.
     #[inline]
     pub fn next_record<T>(&self, take: impl FnOnce(ShuffleRecord) -> Result<T>) -> Result<Option<T>> {

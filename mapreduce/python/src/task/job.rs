@@ -19,7 +19,7 @@ use super::flow::Flow;
 use super::groups::{self, Groups};
 use super::lent::lend;
 use super::sources::{self, OpenSource};
-use super::{aggregate, join, schemas, shuffle_out, sinks, steps, table_sink};
+use super::{aggregate, buckets, join, schemas, shuffle_out, sinks, steps, table_sink};
 use crate::part_file::PartFormat;
 use crate::stage::{Shuffle, Sink, Source, Stage, Step};
 use crate::value::{Items, json, key};
@@ -41,7 +41,7 @@ fn new_job(config: &JobConfig, setup: &mut JobSetup) -> Result<Box<dyn RawJob>> 
         setup.gather = gathers;
     }
     // A run that must name the row on which a function fails needs a record for each.
-    let reads_parquet_by_row = setup.is_careful && stage.names_rows;
+    let reads_parquet_by_row = setup.is_careful && (stage.map_calls_functions || stage.skips);
     setup.input_choices.parquet_as_batches = !reads_parquet_by_row;
     setup.ranged = matches!(stage.shuffle, Some(Shuffle::Sort { .. }));
     setup.lazy_output = matches!(stage.sink, Sink::Count | Sink::Files);
@@ -65,7 +65,7 @@ impl PythonJob {
 impl RawJob for PythonJob {
     fn map(&mut self, task: &Task, input: &mut MapInput, sink: &mut MapSink) -> Result {
         let stage = self.stage();
-        Context::run(task, stage.map.iter().any(Step::reads_ahead), |py, context| {
+        Context::run(task, (stage.map.iter().any(Step::reads_ahead), stage.skips), |py, context| {
             let schema = schemas::of_source(context, &stage.source)?;
             lend(input, |input| {
                 let OpenSource { flow, origin } =
@@ -73,7 +73,7 @@ impl RawJob for PythonJob {
                 let flow = steps::apply(py, context, &stage.map, flow, schema.clone())?;
                 let schema = || schemas::after_steps(context, &stage.map, schema.clone());
                 match (&stage.shuffle, sink.direct()) {
-                    (None, Some(output)) => write(py, context, &stage.sink, flow, schema, output),
+                    (None, Some(output)) => write(py, context, stage, flow, schema, output),
                     (Some(shuffle), None) => {
                         // This refuses a missing column before any row is read.
                         schemas::after_shuffle(shuffle, schema()?)?;
@@ -89,10 +89,15 @@ impl RawJob for PythonJob {
         let stage = self.stage();
         let (shuffle, reads_ahead) =
             (stage.shuffle.as_ref().ok_or("the stage has no shuffle")?, stage.reduce.iter().any(Step::reads_ahead));
-        input.show_keys_with(|record| key::show(record.group()));
+        input.show_keys_with(match shuffle {
+            _ if shuffle.uses_buckets() => buckets::show,
+            // These sort by bytes that are no key.
+            Shuffle::Random(_) | Shuffle::Balance(_) | Shuffle::Sort { descending: true, .. } => |_| String::new(),
+            _ => |record| key::show(record.group()),
+        });
         let as_text = |payload: &[u8]| Vec::from_iter(Items(payload).map(json::shown)).join("\t");
         let cursor = Arc::new(Mutex::new(GroupCursor::new(task, reads_ahead, as_text)));
-        Context::run(task, reads_ahead, |py, context| {
+        Context::run(task, (reads_ahead, stage.skips), |py, context| {
             let mapped = schemas::after_steps(context, &stage.map, schemas::of_source(context, &stage.source)?)?;
             let schema = schemas::after_shuffle(shuffle, mapped)?;
             lend(input, |input| {
@@ -101,19 +106,15 @@ impl RawJob for PythonJob {
                     Shuffle::Reduce { function, .. } => groups::reduced(groups, Function::load(py, *function)?),
                     Shuffle::Group { function, .. } => groups::grouped(groups, Function::load(py, *function)?),
                     Shuffle::Count(_) => groups::counts(groups),
-                    Shuffle::Aggregate { keys, aggregates } => aggregate::reduce(keys, aggregates, groups),
-                    Shuffle::Join(join) => join::merge(context, join, groups),
+                    Shuffle::Aggregate { keys, aggregates } => aggregate::reduce(context, keys, aggregates, groups),
+                    Shuffle::Join(join) => match schemas::of_tables(join, None)? {
+                        Some(schemas) => join::tables::reduce(context, join, schemas, groups),
+                        None => join::elements::reduce(context, join, groups),
+                    },
                     _ => groups::elements(groups, matches!(shuffle, Shuffle::Distinct(_))),
                 };
                 let flow = steps::apply(py, context, &stage.reduce, flow, schema.clone())?;
-                write(
-                    py,
-                    context,
-                    &stage.sink,
-                    flow,
-                    || schemas::after_steps(context, &stage.reduce, schema.clone()),
-                    output,
-                )
+                write(py, context, stage, flow, || schemas::after_steps(context, &stage.reduce, schema.clone()), output)
             })
         })?;
         Ok(cursor.lock().expect("not poisoned").finish()?)
@@ -123,13 +124,20 @@ impl RawJob for PythonJob {
 fn write(
     py: Python,
     context: &Arc<Context>,
-    sink: &Sink,
+    stage: &Stage,
     flow: Flow,
     schema: impl FnOnce() -> Result<Option<SchemaRef>>,
     output: &mut Output,
 ) -> Result {
-    match sink {
-        Sink::Part { infer } => sinks::part(py, context, (flow, *infer), schema, output),
+    let names = || schemas::names(context, stage);
+    match &stage.sink {
+        Sink::Elements => sinks::part(py, context, (flow, false, names()?), schema, output),
+        Sink::InferredRows => sinks::part(py, context, (flow, true, names()?), schema, output),
+        Sink::Batches => match schema()? {
+            Some(schema) => sinks::batches(py, context, flow, schema, output),
+            // No Parquet file could be read.
+            None => sinks::part(py, context, (flow, true, names()?), || Ok(None), output),
+        },
         Sink::Count => sinks::count(py, context, flow),
         Sink::Files => sinks::files(py, context, flow),
         Sink::Table { schema: None, partition_by } => {

@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod batches;
+mod buckets;
 mod combine;
 pub mod context;
 mod element;

@@ -10,15 +10,11 @@ use super::combine::{self, KeyReader, emit};
 use super::context::Context;
 use super::element::{Element, Selector};
 use super::flow::Flow;
-use super::join::{LEFT, RIGHT, SideReader};
 use super::sources::Origin;
-use super::{aggregate, position};
-use crate::stage::{Join, Key, Shuffle, Side};
+use super::{aggregate, join, position, schemas};
+use crate::stage::{Key, Shuffle, Side};
 use crate::value::key::Containers;
 use crate::value::objects::Purpose;
-
-/// Starts the key of an element that matches nothing in a join. No canonical key starts so.
-const UNMATCHED: u8 = 0xf0;
 
 pub fn write(
     py: Python,
@@ -45,7 +41,16 @@ pub fn write(
         Shuffle::Distinct(key) => combine::distinct(py, context, key, flow, sink),
         Shuffle::Aggregate { keys, aggregates } => aggregate::map(py, context, (keys, aggregates), flow, sink),
         Shuffle::Group { key, sort_by, .. } => group(py, context, (key, sort_by.as_ref()), flow, sink),
-        Shuffle::Join(join) => join_sides(py, context, join, (flow, origin), sink),
+        Shuffle::Join(join) => {
+            let side = || if origin().folder == 0 { Side::Left } else { Side::Right };
+            match (schemas::of_tables(join, None)?, flow) {
+                (Some(schemas), Flow::Batches(next)) => {
+                    join::tables::map(py, context, (join, &schemas), (next, side), sink)
+                }
+                (Some(_), Flow::Elements(_)) => Err("the sides of a join of tables are not in batches".into()),
+                (None, flow) => join::elements::map(py, context, join, (flow, side), sink),
+            }
+        }
         Shuffle::Sort { key, descending } => {
             let (selector, ranges) = (Selector::new(py, key)?, raw::range_partitioner(&context.task));
             let (mut sort, mut buffer) = (Vec::new(), Vec::new());
@@ -95,29 +100,5 @@ fn group(
             order.select(py, element)?.write_key(py, Containers::Refused, &mut buffer, &mut keys.bytes)?;
         }
         emit(sink, &keys.bytes, group_len, &payload)
-    })
-}
-
-fn join_sides(
-    py: Python,
-    context: &Arc<Context>,
-    join: &'static Join,
-    (flow, origin): (Flow, impl Fn() -> Origin),
-    sink: &mut MapSink,
-) -> Result {
-    let mut readers = [SideReader::new(py, join, Side::Left)?, SideReader::new(py, join, Side::Right)?];
-    flow.for_each(py, context, |element| {
-        let folder = origin().folder;
-        let (reader, (side, mark)) = (&mut readers[folder], [(Side::Left, LEFT), (Side::Right, RIGHT)][folder]);
-        if !reader.read(py, element)? {
-            if !join.keeps_unmatched(side) {
-                return Ok(());
-            }
-            // Null keys are often many, so they are spread over all reduces.
-            reader.key = [&[UNMATCHED, mark][..], &context.position().to_be_bytes()].concat();
-        }
-        let group_len = reader.key.len();
-        reader.key.push(mark);
-        emit(sink, &reader.key, group_len, if side == Side::Right && join.filters() { &[] } else { &reader.packed })
     })
 }

@@ -16,15 +16,18 @@ use super::context::Context;
 use super::flow::Flow;
 use crate::part_file::{self, Summary};
 use crate::table::TextSchema;
+use crate::table::batch::Rows;
+use crate::table::builder::buildable;
 use crate::table::inference::Inferred;
 use crate::value::Value;
 use crate::value::objects::{Purpose, without_pickles};
 
-/// `schema` is asked for at the end, when it is known what the functions have returned.
+/// `names` are the columns that the rows are known to have. `schema` is asked for at the end, when it is
+/// known what the functions have returned.
 pub fn part(
     py: Python,
     context: &Arc<Context>,
-    (flow, infer): (Flow, bool),
+    (flow, infer, names): (Flow, bool, Vec<String>),
     schema: impl FnOnce() -> Result<Option<SchemaRef>>,
     output: &mut Output,
 ) -> Result {
@@ -43,8 +46,22 @@ pub fn part(
         raw::write_encoded(output, &frame, 1).map(|()| frame.clear())
     })?;
     summary.schema = schema()?.map(TextSchema);
+    summary.names = names;
     part_file::write_end(&summary, &mut frame)?;
     raw::write_encoded(output, &frame, 0)
+}
+
+pub fn batches(py: Python, context: &Arc<Context>, flow: Flow, schema: SchemaRef, output: &mut Output) -> Result {
+    let (mut next, mut count, mut frames) = (flow.into_batches(context, buildable(&schema)), 0, Vec::new());
+    part_file::write_start(&mut frames);
+    while let Some(rows) = next(py)?.map(Rows::from) {
+        part_file::write_batch(&rows, &mut frames)?;
+        raw::write_encoded(output, &frames, rows.len())?;
+        frames.clear();
+        count += rows.len() as u64;
+    }
+    part_file::write_end(&Summary { count, schema: Some(TextSchema(schema)), ..Summary::default() }, &mut frames)?;
+    raw::write_encoded(output, &frames, 0)
 }
 
 pub fn count(py: Python, context: &Arc<Context>, flow: Flow) -> Result {

@@ -7,7 +7,7 @@ use chunkmill_parquet::internal::decoded_batch;
 use chunkmill_task::error::Result;
 use chunkmill_task::file::InputFile;
 use chunkmill_task::input::MapInput;
-use chunkmill_task::protocol::Phase;
+use chunkmill_task::protocol::{Fault, Phase};
 use chunkmill_task::raw;
 use chunkmill_task::table::json::{for_each_column, text_of};
 use chunkmill_task::table::{ColumnError, abridged};
@@ -20,8 +20,9 @@ use super::flow::{Batch, Flow};
 use super::lent::Lent;
 use super::position;
 use super::records::{Records, read_block};
-use crate::part_file;
+use crate::part_file::{self, Contents};
 use crate::stage::{CsvType, FileFormat, Folder, Source};
+use crate::table::check_distinct;
 use crate::table::rows::pack_rows;
 use crate::value::objects::{self, Purpose};
 use crate::value::{Container, Value, json};
@@ -49,7 +50,8 @@ pub(super) fn open(
 ) -> Result<OpenSource> {
     let origin = Arc::<Mutex<Origin>>::default();
     let flow = match source {
-        Source::Parts { folders, .. } => parts(context, input, folders, origin.clone()),
+        Source::Parts { folders, in_batches: true, .. } => part_batches(context, input, folders, origin.clone()),
+        Source::Parts { folders, is_union, .. } => parts(context, input, (folders, *is_union), origin.clone()),
         Source::Files { format, roots } => match format {
             FileFormat::Text { with_path } => text(context, input, roots, *with_path),
             FileFormat::Jsonl => decoding(context, Records::as_stored(context, input), roots, parse_json),
@@ -117,26 +119,30 @@ fn csv(
             parsers.insert(name.as_str(), Function::load(py, *index)?);
         }
     }
+    let columns = raw::csv_columns(&context.task)?.unwrap_or_default();
+    check_distinct(columns.iter().map(String::as_str)).map_err(|error| Fault::Usage(error.to_string()))?;
+    if let Some(name) = types.keys().find(|name| !columns.is_empty() && !columns.contains(name)) {
+        return Err(Fault::Usage(format!("types= names {name:?}, but the rows have no column {name:?}")).into());
+    }
     let records = Records::new(context, input, raw::write_record_as_row);
     Ok(decoding(context, records, roots, move |py, row, _| {
-        let (mut packed, mut typed, mut failure) = (Vec::with_capacity(row.len()), 0, None);
+        let (mut packed, mut fields, mut failure) = (Vec::with_capacity(row.len()), 0, None);
         let dict = Container::dict(&mut packed);
         let walked = for_each_column(row, |name, field| {
             Value::Str(name.as_bytes()).pack(&mut packed);
             let (text, column_type) = (text_of(field)?.unwrap_or_default(), types.get(name));
-            typed += usize::from(column_type.is_some());
+            fields += 1;
             pack_field(py, &text, column_type, parsers.get(name), &mut packed).map_err(|error| {
                 failure = error;
                 ColumnError::new(format!("holds {:?}, which is not of the type that types= gives", abridged(&text)))
             })
         });
         walked.map_err(|error| failure.unwrap_or(error))?;
-        dict.close(&mut packed);
-        let row = Element::Packed(packed);
-        if typed < types.len() {
-            types.keys().try_for_each(|name| row.column(py, name).map(drop)).map_err(|error| row.blame(py, error))?;
+        for name in columns.iter().skip(fields) {
+            [Value::Str(name.as_bytes()), Value::None].into_iter().for_each(|value| value.pack(&mut packed));
         }
-        Ok(row)
+        dict.close(&mut packed);
+        Ok(Element::Packed(packed))
     }))
 }
 
@@ -178,7 +184,7 @@ fn parquet_batches(context: &Arc<Context>, input: Lent<MapInput>, roots: &'stati
         read_block(&context, &input, Phase::Block, |block| {
             let decoded = decoded_batch(&block.records().next().ok_or("a block has no record")?)?;
             let (rows, row_numbers) = (decoded.batch.clone(), decoded.row_numbers.clone());
-            Ok(Batch { rows, parent: file_position(roots, block.path()), row_numbers })
+            Ok(Batch { rows, parent: Some(file_position(roots, block.path())), row_numbers })
         })
     })
 }
@@ -230,23 +236,47 @@ impl FileContents {
 fn parts(
     context: &Arc<Context>,
     input: Lent<MapInput>,
-    folders: &'static [Folder],
+    (folders, is_union): (&'static [Folder], bool),
     origin: Arc<Mutex<Origin>>,
 ) -> Flow {
     let (context, mut records, mut next) = (context.clone(), Records::as_stored(context, input), Origin::default());
     Flow::of_elements(move |_| {
         let Some(record) = records.next()? else { return Ok(None) };
         if let Some(path) = record.new_path {
-            let mut names = path.rsplit('/');
-            let (file, parent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
-            let folder = folders.iter().position(|it| it.name == parent).ok_or("an input is in no known folder")?;
-            next = Origin { folder, index: folders[folder].starts.get(file).copied().unwrap_or(0) };
+            next = start_of(folders, path)?;
         }
         *origin.lock().expect("not poisoned") = next;
         next.index += 1;
         let (position, packed) = part_file::element_in(record.bytes)?;
         // Two sides of a union may come from the same records.
-        context.set_position(if folders.len() > 1 { position::child(position, next.folder as u64) } else { position });
+        context.set_position(if is_union { position::child(position, next.folder as u64) } else { position });
         Ok(Some(Element::Packed(packed.to_vec())))
     })
+}
+
+fn part_batches(
+    context: &Arc<Context>,
+    input: Lent<MapInput>,
+    folders: &'static [Folder],
+    origin: Arc<Mutex<Origin>>,
+) -> Flow {
+    let (context, mut records) = (context.clone(), Records::as_stored(context, input));
+    Flow::of_batches(move |_| {
+        let Some(record) = records.next()? else { return Ok(None) };
+        context.forbid_skipping();
+        if let Some(path) = record.new_path {
+            *origin.lock().expect("not poisoned") = start_of(folders, path)?;
+        }
+        match part_file::contents(record.bytes)? {
+            Contents::Batch(rows) => Ok(Some(rows.into())),
+            Contents::Element { .. } => Err("an intermediate file holds no batches".into()),
+        }
+    })
+}
+
+fn start_of(folders: &[Folder], path: &str) -> Result<Origin> {
+    let mut names = path.rsplit('/');
+    let (file, parent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+    let folder = folders.iter().position(|it| it.name == parent).ok_or("an input is in no known folder")?;
+    Ok(Origin { folder, index: folders[folder].starts.get(file).copied().unwrap_or(0) })
 }

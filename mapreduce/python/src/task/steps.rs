@@ -8,11 +8,11 @@ use chunkmill_task::table::{Cells, InferredType};
 use pyo3::prelude::*;
 
 use super::context::{Context, Function, raised};
-use super::element::Element;
-use super::flow::{Elements, Flow};
+use super::element::{Element, no_column};
+use super::flow::{Batch, Batches, Elements, Flow};
 use super::user_iterator::{Expansion, GivenIterator, Results};
 use super::{batches, join, position, schemas};
-use crate::stage::Step;
+use crate::stage::{Join, Side, Step};
 use crate::value::objects::Purpose;
 use crate::value::{Container, Value, json};
 
@@ -38,13 +38,16 @@ pub fn apply(
             Step::MapBatches { function, rows, format } => {
                 batches::map_batches(py, context, (*function, *rows, format), flow, schema.clone())?
             }
-            Step::Select(names) => select(names, elements(flow)),
+            Step::Select(names) => match flow {
+                Flow::Batches(next) if !names.is_empty() => select_in_batches(names, next),
+                rows => select(names, elements(rows)),
+            },
             Step::Sample { fraction, seed } => sample(context.clone(), *fraction, *seed, elements(flow)),
             Step::Limit(most) => limit(*most, elements(flow)),
             Step::Fold(function) => fold(load(function)?, elements(flow)),
             Step::InferFromText => infer_from_text(elements(flow)),
             Step::Broadcast { join, side, files } => {
-                join::broadcast(py, context, (join, *side, files), elements(flow))?
+                broadcast(py, context, (join, *side, files), flow, schema.clone())?
             }
         };
         schema = schemas::after_step(context, step, schema)?;
@@ -116,6 +119,31 @@ fn select(names: &'static [String], mut next: Elements) -> Flow {
         dict.close(&mut packed);
         Ok(Some(Element::Packed(packed)))
     })
+}
+
+fn select_in_batches(names: &'static [String], mut next: Batches) -> Flow {
+    Flow::of_batches(move |py| {
+        let Some(batch) = next(py)? else { return Ok(None) };
+        let index = |name: &String| batch.rows.schema_ref().index_of(name).map_err(|_| no_column(name));
+        let rows = batch.rows.project(&names.iter().map(index).collect::<Result<Vec<_>>>()?)?;
+        Ok(Some(Batch { rows, ..batch }))
+    })
+}
+
+fn broadcast(
+    py: Python,
+    context: &Arc<Context>,
+    (join, small, files): (&'static Join, Side, &[String]),
+    flow: Flow,
+    schema: Option<SchemaRef>,
+) -> Result<Flow> {
+    match (schemas::of_tables(join, Some((small.other(), schema)))?, flow) {
+        (Some(schemas), Flow::Batches(next)) => join::tables::broadcast(context, (join, small, files), schemas, next),
+        (schemas, flow) => {
+            let schema = schemas.as_ref().map(|schemas| schemas.of(small));
+            join::elements::broadcast(py, context, (join, small, files), schema, flow.into_elements(context))
+        }
+    }
 }
 
 fn sample(context: Arc<Context>, fraction: f64, seed: u64, mut next: Elements) -> Flow {

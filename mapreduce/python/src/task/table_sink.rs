@@ -1,9 +1,10 @@
 //! Writes elements as text, JSON Lines, CSV or Parquet, maybe in a folder for each value of some columns.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
-use chunkmill_parquet::internal::{ParquetOutput, pack_batch};
+use chunkmill_parquet::internal::{ParquetOutput, folder_types, pack_batch};
 use chunkmill_task::error::Result;
 use chunkmill_task::formats::csv::CsvRows;
 use chunkmill_task::formats::{Format, OutputFormat, OutputLayout};
@@ -15,16 +16,12 @@ use pyo3::Python;
 
 use super::context::Context;
 use super::element::{Element, Selector};
-use super::flow::Flow;
+use super::flow::{BATCH_BYTES, BATCH_ROWS, Flow};
 use crate::stage::Key;
-use crate::table::builder::RowBuilder;
+use crate::table::builder::{RowBuilder, buildable};
 use crate::table::columns_of;
 use crate::value::objects::Purpose;
 use crate::value::{Container, Value, json};
-
-/// Rows go to Parquet's encoder when there are so many, or so many bytes of them.
-const BATCH_ROWS: usize = 4096;
-const BATCH_BYTES: usize = 1 << 20;
 
 pub fn write(
     py: Python,
@@ -45,7 +42,8 @@ pub fn write(
         }
         (Format::Parquet, Some(schema), flow) => {
             let rows = RowBuilder::new(&schema);
-            table.set_format(Box::new(ParquetRows { file: parquet(rows.schema.clone())?, rows, bytes: 0 }));
+            let stored = Schema::clone(&rows.schema).with_metadata(schema.metadata.clone());
+            table.set_format(Box::new(ParquetRows { file: parquet(stored.into())?, rows, bytes: 0 }));
             flow
         }
         (Format::Csv, Some(schema), flow) => {
@@ -99,10 +97,12 @@ fn write_batches(
 }
 
 fn without_columns(schema: &SchemaRef, names: &[String]) -> Result<SchemaRef> {
-    let kept = Vec::from_iter(schema.fields().iter().filter(|field| !names.contains(field.name())).cloned());
+    let (in_folders, kept): (Vec<_>, Vec<_>) =
+        schema.fields().iter().cloned().partition(|field| names.contains(field.name()));
+    let types = (!in_folders.is_empty()).then(|| folder_types(&buildable(&Schema::new(in_folders))));
     match kept.is_empty() {
         true => Err(Fault::Usage("the files would have no columns; partition by fewer".into()).into()),
-        false => Ok(Schema::new(kept).into()),
+        false => Ok(Schema::new(kept).with_metadata(HashMap::from_iter(types)).into()),
     }
 }
 
@@ -111,7 +111,7 @@ fn push_folder(py: Python, name: &str, value: &Element, folders: &mut String) ->
     value.pack(py, Purpose::Table, &mut packed)?;
     let text = match Value::of(&packed) {
         Value::None => None,
-        nested @ (Value::List(_) | Value::Tuple(_) | Value::Dict(_)) => {
+        nested @ (Value::Bytes(_) | Value::List(_) | Value::Tuple(_) | Value::Dict(_)) => {
             return Err(ColumnError::new(format!("holds a {}, which names no folder", nested.type_name()))
                 .within(name)
                 .into());

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyBytes, PyDict, PyIterator, PyList, PyString};
 
-use super::context::{explain, raised};
+use super::context::{explain, note_element, raised};
 use super::element::Element;
 use super::flow::Elements;
 use crate::value::isolation::references;
@@ -66,6 +66,7 @@ impl GivenIterator {
         if state.error.is_none() {
             match next(py).and_then(|element| Ok(element.map(|it| it.into_object(py)).transpose()?)) {
                 Ok(object) => {
+                    object.iter().for_each(note_element);
                     state.last = object.clone().map(Bound::unbind);
                     return Ok(object);
                 }

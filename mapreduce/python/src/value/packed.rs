@@ -81,7 +81,7 @@ impl<'a> Items<'a> {
     }
 
     /// The next value, of which there must be one.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Value<'a> {
         match self.take(1)[0] {
             short @ tag::SHORT_STR.. => Value::Str(self.take(usize::from(short - tag::SHORT_STR))),
@@ -141,24 +141,30 @@ impl<'a> Value<'a> {
 
     #[inline]
     pub fn pack(self, out: &mut Vec<u8>) {
-        let mut fixed = |tag: u8, bytes: &[u8]| {
+        // Inlined, the copy has a known length and needs no call.
+        #[inline(always)]
+        fn fixed(out: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
             out.push(tag);
             out.extend_from_slice(bytes);
-        };
+        }
         let (tag, bytes) = match self {
-            Self::None => return fixed(tag::NONE, &[]),
-            Self::Bool(truth) => return fixed(if truth { tag::TRUE } else { tag::FALSE }, &[]),
-            Self::Int(number) if let Ok(small) = i8::try_from(number) => return fixed(tag::INT8, &small.to_le_bytes()),
-            Self::Int(number) if let Ok(it) = i32::try_from(number) => return fixed(tag::INT32, &it.to_le_bytes()),
-            Self::Int(number) => return fixed(tag::INT64, &number.to_le_bytes()),
-            Self::Float(number) => return fixed(tag::FLOAT, &number.to_le_bytes()),
-            Self::Str(text) if text.len() < 0x80 => return fixed(tag::SHORT_STR | text.len() as u8, text),
-            Self::Date(days) => return fixed(tag::DATE, &days.to_le_bytes()),
-            Self::Time(nanos) => return fixed(tag::TIME, &nanos.to_le_bytes()),
-            Self::Timestamp { nanos, is_utc: false } => return fixed(tag::TIMESTAMP, &nanos.to_le_bytes()),
-            Self::Timestamp { nanos, is_utc: true } => return fixed(tag::TIMESTAMP_UTC, &nanos.to_le_bytes()),
-            Self::Duration(nanos) => return fixed(tag::DURATION, &nanos.to_le_bytes()),
-            Self::Uuid(number) => return fixed(tag::UUID, &number.to_le_bytes()),
+            Self::None => return fixed(out, tag::NONE, &[]),
+            Self::Bool(truth) => return fixed(out, if truth { tag::TRUE } else { tag::FALSE }, &[]),
+            Self::Int(number) if let Ok(small) = i8::try_from(number) => {
+                return fixed(out, tag::INT8, &small.to_le_bytes());
+            }
+            Self::Int(number) if let Ok(it) = i32::try_from(number) => {
+                return fixed(out, tag::INT32, &it.to_le_bytes());
+            }
+            Self::Int(number) => return fixed(out, tag::INT64, &number.to_le_bytes()),
+            Self::Float(number) => return fixed(out, tag::FLOAT, &number.to_le_bytes()),
+            Self::Str(text) if text.len() < 0x80 => return fixed(out, tag::SHORT_STR | text.len() as u8, text),
+            Self::Date(days) => return fixed(out, tag::DATE, &days.to_le_bytes()),
+            Self::Time(nanos) => return fixed(out, tag::TIME, &nanos.to_le_bytes()),
+            Self::Timestamp { nanos, is_utc: false } => return fixed(out, tag::TIMESTAMP, &nanos.to_le_bytes()),
+            Self::Timestamp { nanos, is_utc: true } => return fixed(out, tag::TIMESTAMP_UTC, &nanos.to_le_bytes()),
+            Self::Duration(nanos) => return fixed(out, tag::DURATION, &nanos.to_le_bytes()),
+            Self::Uuid(number) => return fixed(out, tag::UUID, &number.to_le_bytes()),
             Self::BigInt(digits) => (tag::BIG_INT, digits.as_bytes()),
             Self::Decimal(digits) => (tag::DECIMAL, digits.as_bytes()),
             Self::Str(text) => (tag::STR, text),
@@ -169,7 +175,7 @@ impl<'a> Value<'a> {
             Self::Dict(items) => (tag::DICT, items.0),
         };
         // A longer value is refused for its size wherever it is stored or sent.
-        fixed(tag, &(bytes.len() as u32).to_le_bytes());
+        fixed(out, tag, &(bytes.len() as u32).to_le_bytes());
         out.extend_from_slice(bytes);
     }
 

@@ -98,6 +98,8 @@ pub struct CsvTable {
 pub struct TableOptions {
     /// The columns of Parquet input to read. None means all.
     pub columns: Vec<String>,
+    /// Whether `columns` may name some that the input lacks. The others then keep the input's order.
+    pub columns_are_optional: bool,
     /// The texts of `--where`, which a row must all satisfy.
     pub filters: Vec<String>,
     /// The columns of all Parquet files, which the client finds as it submits the job.
@@ -115,6 +117,7 @@ impl TableOptions {
     /// The defaults.
     pub const NONE: Self = Self {
         columns: Vec::new(),
+        columns_are_optional: false,
         filters: Vec::new(),
         input: None,
         output_format: None,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
 
-const KEY_BYTES: usize = 200;
+const TEXT_BYTES: usize = 200;
 
 #[repr(C)]
 struct ProgressPage {
@@ -19,8 +19,28 @@ struct ProgressPage {
     offset: AtomicU64,
     heartbeats: AtomicU64,
     consumed_bytes: AtomicU64,
-    key_length: AtomicU64,
-    key: [AtomicU8; KEY_BYTES],
+    key: SharedText,
+    /// The worker sets it before the run.
+    wants_element: AtomicU64,
+    element: SharedText,
+}
+
+/// The start of a text.
+#[repr(C)]
+struct SharedText {
+    length: AtomicU64,
+    bytes: [AtomicU8; TEXT_BYTES],
+}
+
+impl SharedText {
+    fn set(&self, text: &[u8]) {
+        self.bytes.iter().zip(text).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+        self.length.store(text.len().min(TEXT_BYTES) as u64, Relaxed);
+    }
+
+    fn get(&self) -> Vec<u8> {
+        self.bytes.iter().take(self.length.load(Relaxed) as usize).map(|cell| cell.load(Relaxed)).collect()
+    }
 }
 
 /// Whose code is running, and so whether a record can have caused a crash.
@@ -46,6 +66,8 @@ pub struct Position {
     pub offset: u64,
     /// In a careful reduce, the start of the key as people read it.
     pub key: Vec<u8>,
+    /// The start of what a Python function was given last, if the worker has asked for it.
+    pub element: Vec<u8>,
 }
 
 /// A task's position and progress, in memory that it shares with its worker.
@@ -113,9 +135,20 @@ impl SharedProgress {
     }
 
     pub fn set_key(&self, key: &[u8]) {
-        let page = self.page();
-        page.key.iter().zip(key).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
-        page.key_length.store(key.len().min(KEY_BYTES) as u64, Relaxed);
+        self.page().key.set(key);
+    }
+
+    /// Asks the task to spend time on [`set_element`](Self::set_element).
+    pub fn ask_for_element(&self) {
+        self.page().wants_element.store(1, Relaxed);
+    }
+
+    pub fn wants_element(&self) -> bool {
+        self.page().wants_element.load(Relaxed) != 0
+    }
+
+    pub fn set_element(&self, element: &[u8]) {
+        self.page().element.set(element);
     }
 
     /// Shows that the task has read, written or reported something. Threads may race here: any change will do.
@@ -144,13 +177,13 @@ impl SharedProgress {
     /// Where the task is, or where it was when it died.
     pub fn position(&self) -> Position {
         let page = self.page();
-        let key = page.key.iter().take(page.key_length.load(Relaxed) as usize);
         Position {
             phase: self.phase(),
             record: page.record.load(Relaxed),
             file_split: page.file_split.load(Relaxed) as u32,
             offset: page.offset.load(Relaxed),
-            key: key.map(|cell| cell.load(Relaxed)).collect(),
+            key: page.key.get(),
+            element: page.element.get(),
         }
     }
 }

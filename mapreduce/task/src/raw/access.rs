@@ -11,8 +11,10 @@ use crate::protocol::Work;
 use crate::protocol::{
     Counters, EachFileWork, Fault, Phase, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, WorkerReply,
 };
+use crate::record::CsvSchema;
 use crate::record::{Block, Record, RecordKind};
 use crate::shuffle::{RangePartitioner, ReduceInput, ShuffleRecord};
+use crate::table::json::for_each_column;
 use crate::task::{Counter, Task};
 use crate::value::render;
 
@@ -31,6 +33,19 @@ pub fn shared_progress(task: &Task) -> &SharedProgress {
 /// The job's CSV options. The first call asks the worker.
 pub fn csv_options(task: &Task) -> Result<&CsvOptions, Fault> {
     task.csv_options()
+}
+
+/// The names that the rows of the job's CSV input have as JSON, if its files share a header.
+pub fn csv_columns(task: &Task) -> Result<Option<Vec<String>>> {
+    let Some(table) = &task.csv_options()?.table else { return Ok(None) };
+    let (mut row, mut names) = (Vec::new(), Vec::new());
+    // Read as a row, the header has a member for each column.
+    CsvSchema::new(table.separator, Some(table.header.clone())).write_json(&table.header, &mut row)?;
+    for_each_column(&row, |name, _| {
+        names.push(name.to_owned());
+        Ok(())
+    })?;
+    Ok(Some(names))
 }
 
 /// Asks the worker for the names of a map's files under `--each-file`.

@@ -187,7 +187,14 @@ mod tests {
             let next = match window.clone().find(|record| !skip.contains(record) && bad(*record)) {
                 Some(record) => {
                     let record = (record + ahead).min(window.end - 1);
-                    search.on_failure(&Position { phase, record, file_split: 0, offset: 0, key: Vec::new() })
+                    search.on_failure(&Position {
+                        phase,
+                        record,
+                        file_split: 0,
+                        offset: 0,
+                        key: Vec::new(),
+                        element: Vec::new(),
+                    })
                 }
                 None => search.on_success(),
             };
@@ -220,8 +227,14 @@ mod tests {
                 // One without a header dies on a record that repeats the first.
                 let dies_on_input = if fed.start > 0 { needs_header } else { fed.contains(&bad) };
                 let dies = if fed.is_empty() { !survives_no_input } else { dies_on_input };
-                let position =
-                    Position { phase: Phase::Script, record: fed.end, file_split: 0, offset: 0, key: Vec::new() };
+                let position = Position {
+                    phase: Phase::Script,
+                    record: fed.end,
+                    file_split: 0,
+                    offset: 0,
+                    key: Vec::new(),
+                    element: Vec::new(),
+                };
                 match if dies { search.on_failure(&position) } else { search.on_success() } {
                     SearchStep::RunAgain => {}
                     next => break (next, fed.end - 1),
@@ -244,7 +257,14 @@ mod tests {
     fn a_failure_in_the_engine_or_on_no_input_skips_nothing() {
         assert_eq!(search(5, Phase::Engine, 0, |record| record == 7), (SearchStep::NoBadRecord, vec![], 1));
         let mut search = BadRecordSearch::new(5);
-        let always = Position { phase: Phase::Script, record: 40, file_split: 0, offset: 0, key: Vec::new() };
+        let always = Position {
+            phase: Phase::Script,
+            record: 40,
+            file_split: 0,
+            offset: 0,
+            key: Vec::new(),
+            element: Vec::new(),
+        };
         assert_eq!(
             [search.on_failure(&always), search.on_failure(&always)],
             [SearchStep::RunAgain, SearchStep::NoBadRecord]

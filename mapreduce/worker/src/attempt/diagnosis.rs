@@ -10,6 +10,7 @@ use crate::context::AttemptContext;
 use crate::shuffle::ShuffledInput;
 
 const STDERR_BYTES: usize = 4096;
+const MAX_CLIENT_LINE_BYTES: usize = 32 << 10;
 const STDERR_LINES: usize = 20;
 /// Starts a line of a task's log that is for the program that submitted it, such as a pickled exception.
 const CLIENT_LINE_PREFIX: &str = "chunkmill-for-client: ";
@@ -25,6 +26,8 @@ pub fn explain(
     preview: Option<RecordPreview>,
 ) -> Failure {
     let max_records = attempt.description.spec.options.skip_bad_records;
+    // A task that reports its own fault says what it was working on.
+    let has_died = !matches!(error, RunError::Fault(_));
     let cause = match error {
         RunError::Fault(Fault::Code(message)) => message,
         RunError::Crashed(exit) => {
@@ -64,7 +67,10 @@ pub fn explain(
         RunError::Fault(Fault::Worker) | RunError::Killed => return Failure::misbehaved("it gave up for no reason"),
         RunError::Worker(failure) => return with_stderr(attempt, failure),
     };
-    let location = preview.map_or_else(|| locate(attempt, position, proven), quote);
+    let mut location = preview.map_or_else(|| locate(attempt, position, proven), quote);
+    if has_died && position.phase != Phase::Engine && !position.element.is_empty() {
+        location = format!("Element: {}\n{location}", String::from_utf8_lossy(&position.element));
+    }
     let mut failure = Failure::new(FailureCause::Task, format!("{}\n{location}", cause.trim_end()));
     if proven && attempt.may_skip(position) {
         failure.cause = FailureCause::Job;
@@ -120,7 +126,7 @@ fn list(inputs: &[InputPiece]) -> String {
 fn locate(attempt: &AttemptContext, position: &Position, proven: bool) -> String {
     let exact = proven || position.phase == Phase::Record;
     let Some(input) = attempt.inputs().get(position.file_split as usize).map(|input| &input.piece) else {
-        return match (&attempt.task_input, proven || exact && !position.key.is_empty()) {
+        return match (&attempt.task_input, exact && !position.key.is_empty() || proven && position.element.is_empty()) {
             (TaskInput::Reduce, true) => format!("Input: the key {:?}", String::from_utf8_lossy(&position.key)),
             _ => format!("Input: partition {} of the maps' output", attempt.id.task.number),
         };
@@ -150,9 +156,10 @@ fn locate(attempt: &AttemptContext, position: &Position, proven: bool) -> String
 }
 
 fn with_stderr(attempt: &AttemptContext, mut failure: Failure) -> Failure {
-    let tail = attempt.control.log.tail(STDERR_BYTES);
-    let lines: Vec<_> =
-        tail.trim_end().lines().filter(|line| !line.is_empty() && !line.starts_with(CLIENT_LINE_PREFIX)).collect();
+    let tail = attempt.control.log.tail(STDERR_BYTES + MAX_CLIENT_LINE_BYTES);
+    let shown = tail.trim_end().lines().filter(|line| !line.is_empty() && !line.starts_with(CLIENT_LINE_PREFIX));
+    let shown = Vec::from_iter(shown).join("\n");
+    let lines = Vec::from_iter(shown[shown.ceil_char_boundary(shown.len().saturating_sub(STDERR_BYTES))..].lines());
     if !lines.is_empty() {
         failure.message += "\nIts standard error ends:";
         lines[lines.len().saturating_sub(STDERR_LINES)..]

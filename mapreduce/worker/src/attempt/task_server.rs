@@ -76,6 +76,10 @@ impl<'a> TaskServer<'a> {
         let JobProcess { process, has_greeted, last_memory_check, .. } = served;
         let shared_progress =
             SharedProgress::create().map_err(|error| Failure::io("cannot share memory with the task", &error))?;
+        // The job's error is that of the last attempt, and earlier ones have shown that it is likely to fail.
+        if self.attempt.is_last() && self.attempt.control.number > 0 {
+            shared_progress.ask_for_element();
+        }
         self.skipped_files = task.selection.skip_file_splits.len();
         let oom_kills = memory::oom_kills();
         process.share(self.attempt.control.tree.clone());

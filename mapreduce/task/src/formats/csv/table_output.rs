@@ -15,12 +15,15 @@ impl CsvRows {
     }
 }
 
-fn push_row<'a>(fields: impl Iterator<Item = Option<&'a str>>, out: &mut Vec<u8>) {
-    let start = out.len();
+fn push_row<'a>(fields: impl ExactSizeIterator<Item = Option<&'a str>>, out: &mut Vec<u8>) {
+    // In a single column, these would pass for the file's separator.
+    let (start, separators) = (out.len(), if fields.len() == 1 { &[';', '|', '\t'][..] } else { &[] });
     for (index, field) in fields.enumerate() {
         out.extend((index > 0).then_some(b','));
         match field {
-            Some(text) if text.trim().is_empty() || text.contains([',', '"', '\n', '\r']) => {
+            Some(text)
+                if text.trim().is_empty() || text.contains([',', '"', '\n', '\r']) || text.contains(separators) =>
+            {
                 push_quoted(text.as_bytes(), out);
             }
             text => out.extend_from_slice(text.unwrap_or_default().as_bytes()),
