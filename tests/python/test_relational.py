@@ -162,6 +162,7 @@ def test_tables_of_every_layout_are_joined_on_keys_of_different_types(spilling, 
         assert sorted(spilling.read_parquet(how), key=lambda row: row["k"]) == [merged(k) for k in keys]
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_sample_of_a_join_does_not_depend_on_how_it_is_joined(mill, spilling):
     def sampled(on, through):
         left, right = (table(on, name, k=[n % 2000 for n in range(4000)], v=range(4000)) for name in "lr")

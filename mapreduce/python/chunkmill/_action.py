@@ -198,6 +198,8 @@ class Action:
             except ChunkmillError as error:
                 raise ChunkmillError(with_keywords(str(error))) from None
             report = self._follow(job)
+            # The user can do nothing about how an intermediate file is split.
+            report["warnings"] = [it for it in report["warnings"] if not any(own.path in it for own in stage.folders)]
             if report["state"] == "succeeded":
                 return report
             if self._is_cancelled and report["state"] == "killed":
