@@ -67,6 +67,19 @@ impl Cluster {
         folders.map(|folder| folder.file_name().unwrap().to_str().unwrap().to_owned()).collect()
     }
 
+    /// Adds lines to the `[node]` table of a node's `daemon.toml`. They apply when it next starts.
+    pub fn configure(&self, node: &str, lines: &str) {
+        let file = self.member_folder(node).join("daemon.toml");
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace("[node]", &format!("[node]\n{lines}"))).unwrap();
+    }
+
+    /// Adds a user who may write everywhere. Commands act as that user with `--cluster NAME`.
+    #[track_caller]
+    pub fn add_user(&self, name: &str) {
+        let token = self.chunkmill(["invite", "--role", "user", "--name", name, "--write", "/"]).succeeds().text();
+        self.chunkmill(["join", token.trim(), "--dir", name]).succeeds();
+    }
+
     /// The paths of a node's replica files. Each is named after its chunk.
     pub fn replica_files(&self, node: &str) -> Vec<PathBuf> {
         files_in(&self.member_folder(node).join("chunks"))

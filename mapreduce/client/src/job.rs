@@ -166,6 +166,16 @@ impl Job {
         self.with(|options| options.cores = Some(cores))
     }
 
+    /// Gives each task this many of its node's GPUs.
+    pub fn gpus(self, gpus: u32) -> Self {
+        self.with(|options| options.gpus = Some(gpus))
+    }
+
+    /// Keeps the job to the nodes that have this label.
+    pub fn require(self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.with(|options| drop(options.require.0.insert(key.into(), value.into())))
+    }
+
     /// Puts a local file or folder, or the file `dfs:/PATH`, into each task's folder under its own name.
     pub fn file(self, source: impl Into<PathBuf>) -> Self {
         self.attach(source.into(), None, false)

@@ -12,7 +12,7 @@ mod storage;
 mod tree;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use chunkmill_common::task::blocking;
@@ -23,17 +23,19 @@ use chunkmill_mapreduce_master::outside::MixedTree;
 use chunkmill_mapreduce_master::plan::plan_submission;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::clock::now_ms;
+use chunkmill_mapreduce_protocol::labels::Labels;
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt};
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobSubmission};
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::JobTable;
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_worker::WorkerConfig;
+use chunkmill_mapreduce_worker::gpus::Gpu;
 use chunkmill_task::job_registry::JobRegistry;
 
 use self::backend::LocalBackend;
 use self::cache::{Cache, FinishedJob};
-use self::run::LocalJob;
+use self::run::{GpuTurn, LocalJob};
 use self::tree::LocalTree;
 pub use outside::LocalSession;
 pub use storage::LocalStorage;
@@ -49,11 +51,12 @@ pub struct LocalRunner {
     built_ins: Option<fn() -> JobRegistry>,
     cache: Cache,
     runs: Mutex<Vec<LocalJob>>,
+    gpu_turn: GpuTurn,
 }
 
 impl LocalRunner {
     pub fn new(built_ins: Option<fn() -> JobRegistry>) -> Self {
-        Self { built_ins, cache: Cache::of_user(), runs: Mutex::default() }
+        Self { built_ins, cache: Cache::of_user(), runs: Mutex::default(), gpu_turn: Arc::default() }
     }
 
     pub fn has_built_ins(&self) -> bool {
@@ -73,6 +76,8 @@ impl LocalRunner {
         let mut spec = submission.complete(self.built_ins.unwrap_or(JobRegistry::new))?;
         let tree = LocalTree::new(base, &spec.options.output, self.cache.clone()).map_err(Error::Refused)?;
         spec.options.output = tree.output().to_owned();
+        // There is no node to choose, and a program for a cluster should run here as it is.
+        spec.options.require = Labels::default();
         Ok((spec, tree))
     }
 
@@ -131,9 +136,10 @@ impl LocalRunner {
         }
         let (direct, listing) = outside.map(|session| (session.direct, session.listing)).unzip();
         let (backend, cache) = (LocalBackend::new(table, tree, direct), self.cache.clone());
+        let gpu_turn = (spec.options.gpus > Some(0)).then(|| self.gpu_turn.clone());
         let admit = move || {
             let start = |id| {
-                LocalJob::start(id, spec.clone(), backend.clone(), cache)
+                LocalJob::start(id, spec.clone(), backend.clone(), cache, gpu_turn)
                     .inspect_err(|_| backend.state().tree.release())
             };
             backend.submit(&user(), &spec, listing.as_deref())?.map(start).transpose()
@@ -236,12 +242,14 @@ pub fn cores() -> u32 {
 pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<WorkerConfig, Error> {
     let built_ins =
         std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;
-    let chunkmill_mapreduce_protocol::resources::Resources { cores: slots, memory_bytes } =
+    let chunkmill_mapreduce_protocol::resources::Resources { cores: slots, memory_bytes, .. } =
         chunkmill_mapreduce_protocol::resources::Resources::of_this_machine();
     Ok(WorkerConfig {
         name: NODE_NAME.to_owned(),
         slots,
         memory_bytes,
+        gpus: Gpu::of_this_process(),
+        labels: Labels::default(),
         folder,
         kept,
         built_ins,

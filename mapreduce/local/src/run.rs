@@ -19,13 +19,16 @@ use chunkmill_mapreduce_worker::Worker;
 use chunkmill_mapreduce_worker::scratch::remove_tree;
 use chunkmill_mapreduce_worker::storage::JobStorage;
 use chunkmill_mapreduce_worker::storage::outside::MixedStorage;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
 
 use crate::backend::LocalBackend;
 use crate::cache::{Cache, FinishedJob};
 use crate::worker_config;
 
 const LINK: LinkId = LinkId(0);
+
+/// Each job has a worker of its own with all of the machine's GPUs, so the jobs that use any take turns.
+pub type GpuTurn = Arc<Mutex<()>>;
 
 /// A job of this process.
 #[derive(Clone)]
@@ -40,7 +43,13 @@ pub struct LocalJob {
 
 impl LocalJob {
     /// `backend` has admitted the job.
-    pub fn start(id: JobId, spec: JobSpec, backend: LocalBackend, cache: Cache) -> Result<Self, Error> {
+    pub fn start(
+        id: JobId,
+        spec: JobSpec,
+        backend: LocalBackend,
+        cache: Cache,
+        gpu_turn: Option<GpuTurn>,
+    ) -> Result<Self, Error> {
         let work_folder = backend.state().tree.work_folder().to_owned();
         let keeps =
             backend.peek(|table| table.get(id).is_some_and(|record| spec.keeps_map_outputs(record.plan.reducers)));
@@ -60,19 +69,22 @@ impl LocalJob {
         let this = run.clone();
         tokio::spawn(async move {
             let coordinate = Coordinator::new(this.backend.clone()).run(inputs, this.backend.applied(), false);
+            let mut turn = None;
             tokio::select! {
                 () = coordinate => {}
-                () = this.serve() => {}
+                () = this.serve(gpu_turn, &mut turn) => {}
             }
             this.worker.stop_attempts().await;
+            drop(turn);
             this.worker.close_and_trim(id).await;
             finish.send_replace(Some(blocking(move || this.conclude(&spec, &cache, scratch)).await));
         });
         Ok(run)
     }
 
-    /// Carries commands and updates between the coordinator and the worker until the job has ended.
-    async fn serve(&self) {
+    /// Carries commands and updates between the coordinator and the worker until the job has ended. A job that must
+    /// wait for its turn at the GPUs leaves that in `turn`, to be kept until its processes have ended.
+    async fn serve(&self, gpu_turn: Option<GpuTurn>, turn: &mut Option<OwnedMutexGuard<()>>) {
         let ((registration, mut updates), (commands, mut ordered)) = (self.worker.attach(), mpsc::unbounded_channel());
         let (node, rack) = (crate::NODE_NAME.to_owned(), String::new());
         let _lives_as_long = self
@@ -88,6 +100,12 @@ impl LocalJob {
             )
         };
         tokio::pin!(ended);
+        if let Some(gpu_turn) = gpu_turn {
+            tokio::select! {
+                () = &mut ended => return,
+                granted = gpu_turn.lock_owned() => *turn = Some(granted),
+            }
+        }
         loop {
             tokio::select! {
                 biased;

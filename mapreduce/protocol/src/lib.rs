@@ -8,6 +8,7 @@ pub mod each_file;
 pub mod error;
 pub mod existing_table;
 pub mod failure;
+pub mod labels;
 pub mod limits;
 pub mod link;
 pub mod output_locations;

@@ -11,6 +11,7 @@ use chunkmill_task::protocol::{Counters, Description};
 use crate::each_file::EachFile;
 use crate::error::SpecError;
 use crate::outside::{is_outside, location};
+use crate::resources::MAX_GPUS;
 use crate::spec::{JobSpec, MAX_COUNTERS, MIN_TASK_MEMORY, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 
 /// The longest name of a job, a stage, a parameter, a counter or a counter's group.
@@ -33,6 +34,7 @@ impl SubmitOptions {
     pub fn check_limits(&self) -> Result<(), SpecError> {
         check_option_lengths(self)?;
         self.each_file.as_ref().map_or(Ok(()), EachFile::check)?;
+        self.require.check()?;
         Err(if self.inputs.is_empty() {
             SpecError::NoInput
         } else if self.output.is_empty() {
@@ -49,6 +51,8 @@ impl SubmitOptions {
             SpecError::MemoryLimitTooSmall
         } else if self.cores == Some(0) {
             SpecError::NoCores
+        } else if self.gpus > Some(MAX_GPUS) {
+            SpecError::TooManyGpus
         } else if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains(['=', '\0'])) {
             SpecError::BadVariableName(key.clone())
         } else if let Some((key, _)) = self.env.iter().find(|(_, value)| value.contains('\0')) {

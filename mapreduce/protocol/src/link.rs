@@ -12,16 +12,19 @@ use chunkmill_task::protocol::{Counters, FileSplit};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
+use crate::labels::Labels;
 use crate::output_locations::MapOutputLocations;
 use crate::report::AttemptLog;
 use crate::spec::JobSpec;
 
 /// A worker's first message on a link. The leader takes every attempt that it does not list for lost, whether the link
 /// broke or the worker restarted.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WorkerRegistration {
     pub slots: u32,
     pub memory_bytes: u64,
+    pub gpus: u32,
+    pub labels: Labels,
     /// The node cannot confine tasks, and so takes only those of administrators.
     pub refuses_users: bool,
     pub running: Vec<(AttemptId, AttemptPhase)>,

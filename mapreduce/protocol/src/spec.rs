@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::each_file::EachFile;
 use crate::error::UnreadableSpec;
 use crate::existing_table::ExistingTable;
+use crate::labels::Labels;
 use crate::outside::OutsideOptions;
 use crate::resources::Resources;
 
@@ -78,6 +79,12 @@ pub struct SubmitOptions {
     pub max_attempts: Option<u32>,
     /// The slots that one task takes.
     pub cores: Option<u32>,
+    /// The GPUs that one task has to itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<u32>,
+    /// Tasks run only on nodes that have all of these.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub require: Labels,
     /// The most that all processes of one task may hold. Its node sets that much aside for it.
     pub memory_limit_bytes: Option<u64>,
     /// Takes the place of the setting `task-memory`.
@@ -116,6 +123,7 @@ impl SubmitOptions {
         Resources {
             cores: self.cores.unwrap_or(1).max(1),
             memory_bytes: self.memory_limit_bytes.unwrap_or(buffer_bytes),
+            gpus: self.gpus.unwrap_or(0),
         }
     }
 

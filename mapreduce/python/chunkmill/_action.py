@@ -166,7 +166,7 @@ class Action:
     def _job_options(self, stage: Stage, output: Output) -> dict[str, Any]:
         own = stage.options()
         options = {**self.options, **own, **output.options, "name": self._name}
-        for resource in ("cores", "memory_limit_bytes"):
+        for resource in ("cores", "memory_limit_bytes", "gpus"):
             options[resource] = max(own.get(resource, 0), self.options.get(resource, 0)) or None
         if output is not self._output:
             options["replicas"] = None

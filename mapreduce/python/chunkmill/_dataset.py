@@ -50,7 +50,7 @@ class Dataset(Generic[T]):
     def map(self, f: FunctionClass[T, U], **resources: Unpack[Resources]) -> "Dataset[U]": ...
 
     def map(self, f: Callable[..., Any], **resources: Unpack[Resources]) -> "Dataset[Any]":
-        """What `f` returns for each element. `cores` and `memory` are what each of its tasks needs.
+        """What `f` returns for each element. `cores`, `memory` and `gpus` are what each of its tasks needs.
 
         >>> class Scale:
         ...     def __init__(self):

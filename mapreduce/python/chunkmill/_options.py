@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
     replicas: int
     cores: int
     memory: int | str
+    gpus: int
+    require: Mapping[str, str]
     task_memory: int | str
     timeout: float
     task_timeout: float
@@ -67,6 +69,12 @@ def _duration(seconds: float) -> dict[str, int]:
     return {"secs": int(seconds), "nanos": int(seconds % 1 * 1e9)}
 
 
+def _labels(labels: object) -> dict[str, str]:
+    if not isinstance(labels, Mapping) or not all(isinstance(text, str) for pair in labels.items() for text in pair):
+        raise TypeError(f"expected a dict of strings, such as {{'zone': 'a'}}, not {labels!r}")
+    return dict(labels)
+
+
 _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "name": ("name", str),
     "incremental": ("incremental", bool),
@@ -77,6 +85,8 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "replicas": ("replicas", _positive),
     "cores": ("cores", _positive),
     "memory": ("memory_limit_bytes", size),
+    "gpus": ("gpus", whole_number),
+    "require": ("require", _labels),
     "task_memory": ("task_memory_bytes", size),
     "timeout": ("timeout", _duration),
     "task_timeout": ("task_timeout", _duration),
@@ -103,9 +113,7 @@ def for_engine(options: Mapping[str, object]) -> dict[str, Any]:
 def needs(resources: Resources) -> dict[str, int]:
     if unknown := resources.keys() - Resources.__annotations__.keys():
         raise TypeError(f"a function takes cores, memory and gpus, but not {unknown.pop()}")
-    if resources.get("gpus"):
-        raise NotImplementedError("tasks cannot be given GPUs yet")
-    return for_engine({name: amount for name, amount in resources.items() if name != "gpus"})
+    return for_engine(resources)
 
 
 def codec(compress: str | None) -> str | None:

@@ -231,8 +231,7 @@ fn lead_one_worker(
     let mut coordinator = Coordinator::new(master.clone());
     coordinator.follow_table(false);
     let (commands, queued) = tokio::sync::mpsc::unbounded_channel();
-    let registration =
-        WorkerRegistration { slots: 1, memory_bytes: 1 << 30, refuses_users: false, running: Vec::new() };
+    let registration = WorkerRegistration { slots: 1, memory_bytes: 1 << 30, ..WorkerRegistration::default() };
     coordinator.handle(CoordinatorInput::Linked {
         link: LinkId(0),
         node: "node".into(),

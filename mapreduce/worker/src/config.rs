@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use chunkmill_mapreduce_protocol::labels::Labels;
 use chunkmill_mapreduce_state::ids::TaskId;
 
 use crate::confinement::Confiner;
+use crate::gpus::Gpu;
 use crate::process::Console;
 
 /// A worker's name, capacity and folders, and how it runs tasks.
@@ -13,6 +15,8 @@ pub struct WorkerConfig {
     pub name: String,
     pub slots: u32,
     pub memory_bytes: u64,
+    pub gpus: Vec<Gpu>,
+    pub labels: Labels,
     /// The absolute path of the folder that holds `work/`, `outputs/` and `packages/`.
     pub folder: PathBuf,
     /// The folder for the map outputs of incremental jobs. It is on the same file system as `folder`.

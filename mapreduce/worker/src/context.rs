@@ -13,6 +13,7 @@ use chunkmill_task::protocol::{Phase, Position};
 use crate::attempt_control::AttemptControl;
 use crate::config::WorkerConfig;
 use crate::disk_reserve::DiskReserve;
+use crate::gpus::{GpuLease, GpuPool};
 use crate::job_files::PackageStore;
 use crate::load::EndedAttempts;
 use crate::map_outputs::MapOutputStore;
@@ -27,6 +28,7 @@ pub struct WorkerContext {
     pub network: Option<(Endpoint, SocketAddr)>,
     pub reserve: DiskReserve,
     pub packages: Arc<PackageStore>,
+    pub gpus: Arc<GpuPool>,
     state: Mutex<WorkerState>,
 }
 
@@ -35,7 +37,8 @@ impl WorkerContext {
         let reserve =
             if network.is_some() { DiskReserve::of_node } else { DiskReserve::of_local_job }(config.folder.clone());
         let packages = Arc::new(PackageStore::new(config.folder.join("packages")));
-        Self { config, storage, network, reserve, packages, state: Mutex::default() }
+        let gpus = GpuPool::new(config.gpus.clone());
+        Self { config, storage, network, reserve, packages, gpus, state: Mutex::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, WorkerState> {
@@ -83,6 +86,8 @@ pub struct AttemptContext {
     pub control: Arc<AttemptControl>,
     /// The attempt's own folder, which is removed when this is dropped.
     pub folder: ScratchFolder,
+    /// It is empty until the attempt has its slot.
+    pub gpus: GpuLease,
 }
 
 impl AttemptContext {

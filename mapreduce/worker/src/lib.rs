@@ -14,6 +14,7 @@ mod config;
 pub mod confinement;
 mod context;
 mod disk_reserve;
+pub mod gpus;
 pub mod job_files;
 pub mod load;
 mod map_outputs;

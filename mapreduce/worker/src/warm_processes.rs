@@ -39,6 +39,19 @@ pub fn keep(attempt: &AttemptContext, mut process: JobProcess) {
     drop((state, ended));
 }
 
+/// The GPUs of each idle process, and whether that is of the attempt's job.
+pub fn gpus(attempt: &AttemptContext) -> Vec<(bool, Vec<usize>)> {
+    let state = attempt.worker.state();
+    state.idle.with_jobs().map(|(job, idle)| (job == attempt.id.job, idle.gpus.indexes.clone())).collect()
+}
+
+/// Ends the idle processes that have any of the attempt's GPUs. It is called before a process is started.
+pub fn free_gpus(attempt: &AttemptContext) {
+    let mut state = attempt.worker.state();
+    let ended = state.idle.remove_if(|idle| attempt.gpus.overlaps(&idle.gpus));
+    drop((state, ended));
+}
+
 /// Ends the idle processes whose memory the running attempts may need. It is called before a process is started.
 pub fn free_memory(worker: &WorkerContext) {
     let pids = Vec::from_iter(worker.state().idle.iter().map(|idle| idle.process.pid()));

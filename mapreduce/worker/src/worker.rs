@@ -89,6 +89,8 @@ impl Worker {
             WorkerRegistration {
                 slots: self.context.config.slots,
                 memory_bytes: self.context.config.memory_bytes,
+                gpus: self.context.config.gpus.len() as u32,
+                labels: self.context.config.labels.clone(),
                 refuses_users,
                 running,
             },
@@ -158,8 +160,9 @@ impl Worker {
         let (worker, job, description) = (self.clone(), job.clone(), description.clone());
         state.attempts.insert(id, control.clone());
         self.reserve_monitor.get().into_iter().for_each(Thread::unpark);
+        let gpus = self.context.gpus.empty_lease();
         let attempt =
-            AttemptContext { id, task_input, worker: self.context.clone(), job, description, control, folder };
+            AttemptContext { id, task_input, worker: self.context.clone(), job, description, control, folder, gpus };
         tokio::spawn(async move { worker.on_attempt_ended(id, attempt::run(attempt).await) });
     }
 

@@ -39,8 +39,7 @@ fn cluster_with_user() -> Option<Cluster> {
     }
     let cluster = Cluster::start("--nodes 1 --set replicas=1 --set dead-after=2s");
     cluster.put("/in", "word\n");
-    let token = cluster.chunkmill(["invite", "--role", "user", "--name", "ada", "--write", "/"]).succeeds().text();
-    cluster.chunkmill(["join", token.trim(), "--dir", "ada"]).succeeds();
+    cluster.add_user("ada");
     Some(cluster)
 }
 
@@ -61,8 +60,7 @@ fn output_of(cluster: &Cluster, job: Run) -> String {
 /// Stops the node, and adds a line to the `[node]` table of its `daemon.toml`.
 fn configure(cluster: &Cluster, line: &str) {
     cluster.kill("node-1");
-    let file = cluster.member_folder("node-1").join("daemon.toml");
-    fs::write(&file, fs::read_to_string(&file).unwrap().replace("[node]", &format!("[node]\n{line}"))).unwrap();
+    cluster.configure("node-1", line);
 }
 
 #[test]

@@ -337,10 +337,7 @@ async fn shuffle_needs_the_ticket(worker: Masters, node: SocketAddr) {
         .open::<WorkerService>(&NodeAddress::new("probe", "rack", worker.endpoint().local_address()))
         .await
         .unwrap();
-    link.sender
-        .send(&WorkerRegistration { slots: 0, memory_bytes: 0, refuses_users: false, running: Vec::new() })
-        .await
-        .unwrap();
+    link.sender.send(&WorkerRegistration::default()).await.unwrap();
     let description = loop {
         if let WorkerCommand::Open(description) = link.receiver.receive().await.unwrap() {
             break description;

@@ -11,6 +11,7 @@ mod examples;
 mod files;
 mod fixture;
 mod folder_sync;
+mod gpus_and_labels;
 mod grants;
 mod hadoop;
 mod healing;

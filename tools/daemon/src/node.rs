@@ -21,7 +21,7 @@ async fn start(daemon: &Daemon, masters: &Masters) -> anyhow::Result<(Node, Node
     storage.advertised = Some(daemon.config.advertised(daemon.cluster.masters.first().map(|master| master.address))?);
     let node = Node::open(storage, masters.clone()).await?;
     let built_ins = std::env::current_exe().context("cannot find this program")?;
-    let worker = worker::start(&node, &daemon.folder, resources, built_ins, config.task_policy(&daemon.folder))?;
+    let worker = worker::start(&node, &daemon.folder, &config, built_ins)?;
     Ok((node, worker))
 }
 

@@ -1,13 +1,16 @@
 //! The `[node]` table of `daemon.toml`. Every key may be left out.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use chunkmill_common::units;
 use chunkmill_dfs_protocol::TooLong;
-use chunkmill_mapreduce_protocol::resources::Resources;
+use chunkmill_mapreduce_protocol::labels::Labels;
+use chunkmill_mapreduce_protocol::resources::{MAX_GPUS, Resources};
 use chunkmill_mapreduce_worker::confinement::ConfinementPolicy;
+use chunkmill_mapreduce_worker::gpus::{Gpu, installed_devices};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::folders;
@@ -32,6 +35,10 @@ pub struct NodeConfig {
     pub slots: Option<NonZeroU32>,
     /// The memory that tasks share.
     pub memory: Option<Size>,
+    /// The device file of each GPU that tasks share.
+    pub gpus: Option<Vec<PathBuf>>,
+    /// What jobs may require of a node.
+    pub labels: Option<Labels>,
     /// What tasks may read and run, besides the system's folders.
     pub task_read: Option<Vec<PathBuf>>,
     /// What tasks may write as well as read.
@@ -56,7 +63,26 @@ impl NodeConfig {
         Resources {
             cores: self.slots.map_or(machine.cores, NonZeroU32::get),
             memory_bytes: self.memory.map_or(machine.memory_bytes, |size| size.0),
+            ..machine
         }
+    }
+
+    /// The GPUs for the tasks of the node whose own folder is `folder`. The nodes of a local cluster all find the same
+    /// ones, so only the first takes them. A node that has lost a GPU still serves its files.
+    pub fn offered_gpus(&self, folder: &Path) -> Vec<Gpu> {
+        if self.gpus.is_none() && is_in_local_cluster(folder) && !folder.ends_with("node-1") {
+            return Vec::new();
+        }
+        for missing in self.gpus.iter().flatten().filter(|device| !device.exists()) {
+            tracing::warn!("gpus lists {}, which is not there; the node goes on without it", missing.display());
+        }
+        self.gpu_devices().into_iter().map(Gpu::of_device).collect()
+    }
+
+    /// The real paths of those that exist.
+    fn gpu_devices(&self) -> Vec<PathBuf> {
+        let devices = self.gpus.clone().unwrap_or_else(installed_devices);
+        devices.iter().filter_map(|device| device.canonicalize().ok()).collect()
     }
 
     pub fn check(&self, folder: &Path) -> anyhow::Result<()> {
@@ -82,7 +108,26 @@ impl NodeConfig {
             self.memory.is_none_or(|size| size.0 >= MIN_MEMORY),
             "no task runs in less than 1MiB; give memory a unit, as in \"64GiB\""
         );
+        self.labels.iter().try_for_each(Labels::check)?;
+        self.check_gpus()?;
         self.check_task_paths()
+    }
+
+    fn check_gpus(&self) -> anyhow::Result<()> {
+        let Some(devices) = &self.gpus else { return Ok(()) };
+        ensure!(devices.len() <= MAX_GPUS as usize, "gpus lists {} devices; the limit is {MAX_GPUS}", devices.len());
+        let mut seen = BTreeSet::new();
+        for device in devices {
+            let shown = device.display();
+            TooLong::check("a GPU's path", device.as_os_str().len(), MAX_PATH_BYTES)?;
+            ensure!(
+                device.is_absolute() && !device.is_dir() && !shown.to_string().contains(','),
+                "gpus lists {shown}; give the whole path of a device file, with no comma, such as /dev/nvidia0"
+            );
+            let real = device.canonicalize().unwrap_or_else(|_| device.clone());
+            ensure!(seen.insert(real), "gpus lists {shown} twice; list it once");
+        }
+        Ok(())
     }
 
     fn check_task_paths(&self) -> anyhow::Result<()> {
@@ -108,10 +153,15 @@ impl NodeConfig {
             readable: self.task_read.clone().unwrap_or_default(),
             writable: self.task_write.clone().unwrap_or_default(),
             hidden: folders::hidden_from_tasks(folder, self.disk_folders(folder)),
+            gpus: self.gpu_devices(),
             allow_unconfined: self.allow_unconfined.unwrap_or_default(),
-            is_local: folder.parent().is_some_and(folders::is_local_cluster),
+            is_local: is_in_local_cluster(folder),
         }
     }
+}
+
+fn is_in_local_cluster(node_folder: &Path) -> bool {
+    node_folder.parent().is_some_and(folders::is_local_cluster)
 }
 
 /// Written `"64GiB"`, or as a bare number of bytes.
@@ -154,7 +204,7 @@ mod tests {
 
         let full = load("disks = ['.', '/mnt/a/']\nslots = 3\nmemory = '64 gib'\ncapacity = 1500").unwrap();
         assert_eq!(full.disk_folders(Path::new("/node")), ["/node", "/mnt/a"].map(PathBuf::from));
-        assert_eq!(full.resources(), Resources { cores: 3, memory_bytes: 64 << 30 });
+        assert_eq!(full.resources(), Resources { cores: 3, memory_bytes: 64 << 30, gpus: 0 });
         let saved = toml::to_string(&full).unwrap();
         assert!(saved.contains("memory = \"64GiB\"") && load(&saved).unwrap() == full, "{saved}");
     }
@@ -171,6 +221,10 @@ mod tests {
             ("disks = []", "leave it out"),
             ("disks = ['~/data']", "whole path"),
             ("disks = ['/node/a', 'a/']", "/node/a twice"),
+            ("gpus = ['nvidia0']", "whole path of a device file"),
+            ("gpus = ['/dev']", "whole path of a device file"),
+            ("gpus = ['/dev/null', '/dev/../dev/null']", "twice"),
+            ("labels = { zone = 'a b' }", "cannot be a label's key or value"),
             ("task-read = ['~/venv']", "whole path"),
             ("task-read = ['/srv/a']\ntask-write = ['/srv']", "already through /srv"),
         ] {

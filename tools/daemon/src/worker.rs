@@ -10,9 +10,8 @@ use chunkmill_common::task::OwnedTask;
 use chunkmill_dfs_node::Node;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::error::JobErrorExt;
-use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_protocol::services::{PROGRESS, WorkerService};
-use chunkmill_mapreduce_worker::confinement::{ConfinementPolicy, Confiner, Protection};
+use chunkmill_mapreduce_worker::confinement::{Confiner, Protection};
 use chunkmill_mapreduce_worker::load::WorkerLoad;
 use chunkmill_mapreduce_worker::outside::{self, NodeCredentials};
 use chunkmill_mapreduce_worker::process::available_protection;
@@ -20,6 +19,8 @@ use chunkmill_mapreduce_worker::scratch::remove_tree;
 use chunkmill_mapreduce_worker::storage::dfs::DfsStorage;
 use chunkmill_mapreduce_worker::storage::outside::MixedStorage;
 use chunkmill_mapreduce_worker::{Worker, WorkerConfig};
+
+use crate::node_config::NodeConfig;
 
 const RELINK_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 const RELINK_AFTER: Duration = Duration::from_millis(20);
@@ -31,15 +32,9 @@ pub struct NodeWorker {
     link: OwnedTask<()>,
 }
 
-/// Adds a worker to a node and joins the cluster with both. `folder` is the node's own, and is among those
-/// that the policy hides.
-pub fn start(
-    node: &Node,
-    folder: &Path,
-    resources: Resources,
-    built_ins: PathBuf,
-    policy: ConfinementPolicy,
-) -> Result<NodeWorker, Error> {
+/// Adds a worker to a node and joins the cluster with both. `folder` is the node's own.
+pub fn start(node: &Node, folder: &Path, config: &NodeConfig, built_ins: PathBuf) -> Result<NodeWorker, Error> {
+    let (resources, gpus, policy) = (config.resources(), config.offered_gpus(folder), config.task_policy(folder));
     let folder = folder.canonicalize().map_err(Error::local("find", folder))?;
     let protection = available_protection();
     if let Some(shortfall) = protection.shortfall() {
@@ -55,6 +50,8 @@ pub fn start(
         name: node.address().name.clone(),
         slots: resources.cores,
         memory_bytes: resources.memory_bytes,
+        gpus,
+        labels: config.labels.clone().unwrap_or_default(),
         kept: folder.join("kept"),
         folder: folder.clone(),
         built_ins,

@@ -7,6 +7,7 @@ use chunkmill_common::units::{parse_size, size};
 use chunkmill_mapreduce::{Codec, Format, Job};
 use chunkmill_mapreduce_client::{CommandInvocation, JobExt};
 use chunkmill_mapreduce_protocol::cache_keys;
+use chunkmill_mapreduce_protocol::labels::Labels;
 use chunkmill_mapreduce_protocol::spec::{MapSide, SubmitOptions};
 use chunkmill_streaming::{Script, SimpleCommand, simple_commands};
 use chunkmill_task::protocol::{CsvOptions, InputOptions, OutputOptions, TableOptions};
@@ -198,6 +199,12 @@ struct ResourceFlags {
     /// How many of a node's slots each task takes [default: 1]
     #[arg(long, value_name = "N")]
     cores: Option<u32>,
+    /// How many of a node's GPUs each task has to itself [default: 0]
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// Run only on nodes that have this label
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::assignment)]
+    require: Vec<(String, String)>,
     /// The engine's buffers in one task [default: the setting task-memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     task_memory: Option<u64>,
@@ -296,6 +303,8 @@ impl JobOptions {
             no_backup_tasks: faults.no_backup_tasks,
             max_attempts: faults.max_attempts,
             cores: resources.cores,
+            gpus: resources.gpus,
+            require: Labels(values::assignments("--require", &resources.require)?),
             memory_limit_bytes: resources.memory,
             task_memory_bytes: resources.task_memory,
             ..SubmitOptions::default()

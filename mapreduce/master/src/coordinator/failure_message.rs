@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 use chunkmill_mapreduce_protocol::failure::FailureCause;
+use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_protocol::spec::SubmitOptions;
 use chunkmill_mapreduce_state::JobOutcome;
 use humantime::format_duration;
@@ -56,22 +57,44 @@ pub fn explain(
         JobFailureCause::NoFit { closest: None } => {
             (None, "every node that is up has been drained; add one, or see \"chunkmill drain --cancel\"".to_owned())
         }
-        JobFailureCause::NoFit { closest: Some((worker, capacity)) } => {
-            let cores = options.cores.map(|cores| format!("--cores {cores}"));
-            let memory = options.memory_limit_bytes.map(|bytes| format!("--memory {}", ByteSize(bytes)));
-            let asked = Vec::from_iter(cores.into_iter().chain(memory)).join(" and ");
-            let slots = if capacity.cores == 1 { "1 slot".to_owned() } else { format!("{} slots", capacity.cores) };
-            let capacity = format!("{slots} and {} for tasks", ByteSize(capacity.memory_bytes));
-            let error = match trash_bytes {
-                None => format!("a task with {asked} does not fit on this machine, which has {capacity}; ask for less"),
-                Some(_) => format!(
-                    "a task with {asked} fits on no node that is up: the closest, {}, has {capacity}; ask for less, or \
-                     give a node more slots or memory (in its daemon.toml, or with \"chunkmill local up\")",
-                    worker_ids.name(worker)
-                ),
-            };
+        JobFailureCause::NoLabels => {
+            let error = format!(
+                "no node that is up has {}; change --require, or set labels under [node] in a node's daemon.toml",
+                options.require
+            );
             (None, error)
+        }
+        JobFailureCause::NoFit { closest: Some((worker, capacity)) } => {
+            (None, explain_misfit(options, trash_bytes.map(|_| worker_ids.name(worker)), capacity))
         }
     };
     JobOutcome::Failed { error, task }
+}
+
+/// `closest` is the node that has this capacity. It is absent under `--local`.
+fn explain_misfit(options: &SubmitOptions, closest: Option<&str>, capacity: Resources) -> String {
+    let cores = options.cores.map(|cores| format!("--cores {cores}"));
+    let memory = options.memory_limit_bytes.map(|bytes| format!("--memory {}", ByteSize(bytes)));
+    let gpus = options.gpus.filter(|&gpus| gpus > 0).map(|gpus| format!("--gpus {gpus}"));
+    let own_gpus = gpus.as_ref().map_or(String::new(), |_| format!("{}, ", count(capacity.gpus, "GPU")));
+    let asked = Vec::from_iter([cores, memory, gpus].into_iter().flatten()).join(" and ");
+    let has = format!("{own_gpus}{} and {} for tasks", count(capacity.cores, "slot"), ByteSize(capacity.memory_bytes));
+    let remedy = match (closest, options.gpus > Some(capacity.gpus)) {
+        (None, false) => "",
+        (None, true) => ", or name its GPUs in CUDA_VISIBLE_DEVICES",
+        (Some(_), false) => {
+            ", or give a node more slots or memory (in its daemon.toml, or with \"chunkmill local up\")"
+        }
+        (Some(_), true) => ", or list a node's devices as gpus under [node] in its daemon.toml",
+    };
+    let labels = if options.require.is_empty() { String::new() } else { format!(" and has {}", options.require) };
+    let problem = match closest {
+        None => format!("does not fit on this machine, which has {has}"),
+        Some(node) => format!("fits on no node that is up{labels}: the closest, {node}, has {has}"),
+    };
+    format!("a task with {asked} {problem}; ask for less{remedy}")
+}
+
+fn count(number: u32, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

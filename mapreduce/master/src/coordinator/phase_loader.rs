@@ -73,6 +73,7 @@ impl PhaseLoader {
             policy: SchedulingPolicy {
                 demand: options.demand(record.plan.memory_bytes),
                 requires_memory: options.memory_limit_bytes.is_some(),
+                required_labels: options.require.clone(),
                 owner_is_admin: task_inputs.description.owner_is_admin,
                 max_attempts: options.effective_max_attempts(),
                 backup_tasks: !options.no_backup_tasks,

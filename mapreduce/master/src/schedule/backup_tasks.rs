@@ -85,7 +85,7 @@ impl ScheduledJob {
     fn is_spare(&self, context: &SchedulerContext, kind: TaskKind, worker: WorkerId) -> bool {
         let reducers = self.worker_uses.get(&worker).map_or(0, |worker_use| worker_use.reducers);
         self.has_free_resources(context, worker)
-            && !context.reserved.contains(&worker)
+            && !self.is_reserved(context, worker)
             && self.can_use(context, worker)
             && (kind != TaskKind::Reduce || reducers < self.capacity_on(context, worker))
     }

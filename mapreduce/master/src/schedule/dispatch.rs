@@ -38,14 +38,25 @@ impl Scheduler {
         }
         let mut jobs: Vec<_> = self.jobs.values_mut().collect();
         jobs.sort_by_key(|job| (job.slots_used, !job.reservation.workers.contains(&worker), job.last_turn));
+        let mut are_gpus_reserved = false;
         for job in jobs {
+            if are_gpus_reserved && job.policy.demand.gpus > 0 {
+                continue;
+            }
             if job.has_free_resources(&self.context, worker) && job.use_slot(&mut self.context, worker) {
                 self.context.turns += 1;
                 job.last_turn = self.context.turns;
                 job.note_turn(worker);
                 return true;
             }
-            if job.reserve(&self.context, worker) {
+            if !job.reserve(&self.context, worker) {
+                continue;
+            }
+            // Slots do not stand idle while a task waits for a GPU.
+            if job.lacks_gpus(&self.context, worker) {
+                are_gpus_reserved = true;
+                self.context.reserved_gpus.insert(worker);
+            } else {
                 self.context.reserved.insert(worker);
                 break;
             }

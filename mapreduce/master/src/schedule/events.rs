@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_dfs_state::DrainState;
 use chunkmill_mapreduce_protocol::failure::Failure;
+use chunkmill_mapreduce_protocol::labels::Labels;
 use chunkmill_mapreduce_protocol::link::{WorkerRegistration, WorkerUpdate};
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocations;
 use chunkmill_mapreduce_protocol::resources::Resources;
@@ -105,12 +106,13 @@ pub struct MapSpec {
 }
 
 /// The options of a job that affect scheduling.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct SchedulingPolicy {
     /// What each running attempt takes of its worker.
     pub demand: Resources,
     /// The job asked for that memory, so a worker with less will not do.
     pub requires_memory: bool,
+    pub required_labels: Labels,
     /// Otherwise a worker that cannot confine its tasks may refuse them.
     pub owner_is_admin: bool,
     pub max_attempts: u32,
@@ -197,7 +199,9 @@ pub enum JobFailureCause {
     NoWorkers,
     /// The workers on which its tasks fit cannot confine them. This is one of those.
     Unconfined(WorkerId),
-    /// Its tasks fit on no worker. There is no closest one if all are drained.
+    /// No worker in service has the labels that it requires.
+    NoLabels,
+    /// Its tasks fit on no worker with those labels. There is no closest one if all are drained.
     NoFit {
         closest: Option<(WorkerId, Resources)>,
     },

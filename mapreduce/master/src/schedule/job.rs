@@ -43,6 +43,8 @@ pub(super) struct ScheduledJob {
     pub last_turn: u64,
     pub shuffling: u32,
     pub reservation: Reservation,
+    /// A worker that could run its tasks when that was last checked.
+    pub fits_on: Option<WorkerId>,
     /// Since when no available worker has been able to run its tasks.
     pub unfit_since: Option<Instant>,
 
@@ -88,6 +90,7 @@ impl ScheduledJob {
             last_turn: 0,
             shuffling: 0,
             reservation: Reservation::default(),
+            fits_on: None,
             unfit_since: None,
             committed: CommittedMaps::new(maps),
             announcer: OutputAnnouncer::new(phase.job, now),

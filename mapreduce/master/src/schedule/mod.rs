@@ -55,6 +55,8 @@ struct SchedulerContext {
     restart_until: Instant,
     /// Workers whose free slots some job keeps for a large task, as of this tick.
     reserved: BTreeSet<WorkerId>,
+    /// Likewise, those whose free GPUs some job keeps.
+    reserved_gpus: BTreeSet<WorkerId>,
     next_serial: u64,
     /// How many slots have been given out.
     turns: u64,
@@ -75,6 +77,7 @@ impl Scheduler {
             drain_grace: Duration::ZERO,
             restart_until: now,
             reserved: BTreeSet::new(),
+            reserved_gpus: BTreeSet::new(),
             next_serial: first_serial,
             turns: 0,
             actions: Vec::new(),
@@ -224,6 +227,7 @@ impl Scheduler {
         // Fresh work goes first: backup tasks get only the slots that nothing else wants.
         self.context.has_new_work = true;
         self.context.reserved.clear();
+        self.context.reserved_gpus.clear();
         self.report_ended_jobs();
         self.dispatch(None);
         self.jobs.values_mut().for_each(|job| job.start_backup_tasks(&mut self.context));

@@ -1,5 +1,5 @@
-//! Decides whether a job's tasks fit into a worker's cores and memory, and reserves workers so that small tasks cannot
-//! starve large ones.
+//! Decides whether a job's tasks fit a worker's cores, memory, GPUs and labels, and reserves workers so that small
+//! tasks cannot starve large ones.
 
 use std::time::Duration;
 
@@ -18,12 +18,19 @@ const WIDEN_EVERY: Duration = Duration::from_secs(5);
 impl ScheduledJob {
     fn fits(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
         self.is_large_enough(context, worker)
+            && self.has_labels(context, worker)
             && (self.policy.owner_is_admin || !context.registry.get(worker).refuses_users)
+    }
+
+    fn has_labels(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        let required = &self.policy.required_labels;
+        required.is_empty() || context.registry.labels(worker).is_some_and(|labels| labels.satisfy(required))
     }
 
     fn is_large_enough(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
         let (capacity, policy) = (context.registry.get(worker).capacity, &self.policy);
         capacity.cores >= policy.demand.cores
+            && capacity.gpus >= policy.demand.gpus
             && (capacity.memory_bytes >= policy.demand.memory_bytes || !policy.requires_memory)
     }
 
@@ -45,6 +52,12 @@ impl ScheduledJob {
     pub(super) fn has_free_resources(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
         let (worker, demand) = (context.registry.get(worker), self.policy.demand);
         worker.busy.cores == 0 || worker.capacity.minus(worker.busy).holds(demand) > 0
+    }
+
+    /// Whether one more task would have to wait for a GPU there.
+    pub(super) fn lacks_gpus(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        let worker = context.registry.get(worker);
+        worker.capacity.minus(worker.busy).gpus < self.policy.demand.gpus
     }
 
     /// How many of its tasks the worker can run at once.
@@ -88,6 +101,11 @@ impl ScheduledJob {
         keeps
     }
 
+    /// Whether some job keeps what this one's tasks would take of the worker.
+    pub(super) fn is_reserved(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        context.reserved.contains(&worker) || (self.policy.demand.gpus > 0 && context.reserved_gpus.contains(&worker))
+    }
+
     pub(super) fn note_turn(&mut self, worker: WorkerId) {
         self.reservation.workers.remove(&worker);
         self.reservation.since = None;
@@ -96,7 +114,8 @@ impl ScheduledJob {
     /// Fails a job that no available worker can run. It waits only if a worker that could run it may come back.
     pub(super) fn check_fit(&mut self, context: &SchedulerContext) {
         let registry = &context.registry;
-        if registry.attached_count() == 0 || registry.attached().any(|worker| self.can_use(context, worker)) {
+        self.fits_on = self.fits_on.into_iter().chain(registry.attached()).find(|&it| self.can_use(context, it));
+        if registry.attached_count() == 0 || self.fits_on.is_some() {
             self.unfit_since = None;
             return;
         }
@@ -107,14 +126,21 @@ impl ScheduledJob {
         // A new leader gives all workers time to find it.
         let deadline = if may_come { since + NO_WORKERS_FOR } else { context.started + context.dead_after / 2 };
         if context.now >= deadline {
-            let demand = self.policy.demand;
-            let capacities =
-                registry.attached().filter(in_service).map(|worker| (worker, registry.get(worker).capacity));
-            let closest =
-                capacities.max_by_key(|(_, capacity)| (capacity.cores.min(demand.cores), capacity.memory_bytes));
-            let refusing = registry.attached().filter(in_service).find(|&worker| self.is_large_enough(context, worker));
-            self.fatal_error
-                .get_or_insert(refusing.map_or(JobFailureCause::NoFit { closest }, JobFailureCause::Unconfined));
+            let cause = self.misfit(context, registry.attached().filter(in_service).collect());
+            self.fatal_error.get_or_insert(cause);
+        }
+    }
+
+    /// Why none of these workers can run the job.
+    fn misfit(&self, context: &SchedulerContext, in_service: Vec<WorkerId>) -> JobFailureCause {
+        let (demand, labelled) = (self.policy.demand, in_service.iter().filter(|&&it| self.has_labels(context, it)));
+        if let Some(&refusing) = labelled.clone().find(|&&worker| self.is_large_enough(context, worker)) {
+            return JobFailureCause::Unconfined(refusing);
+        }
+        let capacities = labelled.map(|&worker| (worker, context.registry.get(worker).capacity));
+        match capacities.max_by_key(|(_, it)| (it.gpus.min(demand.gpus), it.cores.min(demand.cores), it.memory_bytes)) {
+            None if !in_service.is_empty() => JobFailureCause::NoLabels,
+            closest => JobFailureCause::NoFit { closest },
         }
     }
 }

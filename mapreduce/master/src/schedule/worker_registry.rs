@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_state::DrainState;
+use chunkmill_mapreduce_protocol::labels::Labels;
 use chunkmill_mapreduce_protocol::link::WorkerRegistration;
 use chunkmill_mapreduce_protocol::resources::Resources;
 
@@ -12,6 +13,8 @@ use super::{LinkId, RackId, WorkerHost, WorkerId};
 
 pub(super) struct WorkerRegistry {
     workers: Vec<WorkerRecord>,
+    /// Of the workers that have any.
+    labels: BTreeMap<WorkerId, Labels>,
     attached: BTreeSet<WorkerId>,
     /// Attached workers with a free slot.
     free: BTreeSet<WorkerId>,
@@ -40,7 +43,7 @@ pub(super) enum WorkerAvailability {
     Drained,
 }
 
-const NOTHING: Resources = Resources { cores: 0, memory_bytes: 0 };
+const NOTHING: Resources = Resources { cores: 0, memory_bytes: 0, gpus: 0 };
 const UNKNOWN: WorkerRecord = WorkerRecord {
     rack: RackId(u32::MAX),
     address: None,
@@ -54,11 +57,16 @@ const UNKNOWN: WorkerRecord = WorkerRecord {
 impl WorkerRegistry {
     pub fn new(now: Instant) -> Self {
         let [attached, free, leaving] = Default::default();
-        Self { workers: Vec::new(), attached, free, detached: BTreeMap::new(), leaving, last_departure: now }
+        let (workers, labels, detached) = Default::default();
+        Self { workers, labels, attached, free, detached, leaving, last_departure: now }
     }
 
     pub fn get(&self, id: WorkerId) -> WorkerRecord {
         self.workers.get(id.0 as usize).copied().unwrap_or(UNKNOWN)
+    }
+
+    pub fn labels(&self, id: WorkerId) -> Option<&Labels> {
+        self.labels.get(&id)
     }
 
     fn update(&mut self, id: WorkerId, change: impl FnOnce(&mut WorkerRecord)) {
@@ -80,7 +88,12 @@ impl WorkerRegistry {
         registration: &WorkerRegistration,
     ) {
         self.detached.remove(&host.worker);
-        let capacity = Resources { cores: registration.slots, memory_bytes: registration.memory_bytes };
+        match registration.labels.is_empty() {
+            true => self.labels.remove(&host.worker),
+            false => self.labels.insert(host.worker, registration.labels.clone()),
+        };
+        let &WorkerRegistration { slots: cores, memory_bytes, gpus, .. } = registration;
+        let capacity = Resources { cores, memory_bytes, gpus };
         let (rack, refuses_users, link) = (host.rack, registration.refuses_users, Some(link));
         self.update(host.worker, |worker| {
             *worker = WorkerRecord { rack, address, capacity, refuses_users, link, ..*worker }

@@ -5,6 +5,9 @@ use chunkmill_dfs_protocol::TooLong;
 use chunkmill_mapreduce_state::ids::JobId;
 use serde::{Deserialize, Serialize};
 
+use crate::labels::LabelError;
+use crate::resources::MAX_GPUS;
+
 /// Why a job's options are not accepted.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum SpecError {
@@ -47,6 +50,10 @@ pub enum SpecError {
     BadFilesPerTask(u32),
     #[error("cannot use {0}; write s3://bucket/prefix or file:///path")]
     BadUri(String),
+    #[error("a task can have at most {MAX_GPUS} GPUs; lower --gpus")]
+    TooManyGpus,
+    #[error("cannot use --require: {0}")]
+    BadLabel(#[from] LabelError),
 }
 
 impl From<TooLong> for SpecError {

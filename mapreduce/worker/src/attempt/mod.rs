@@ -14,15 +14,18 @@ mod task_server;
 use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase, TaskInput, WorkerUpdate};
 
-use crate::confinement;
 use crate::context::AttemptContext;
+use crate::gpus::GpuLease;
 use crate::shuffle::{self, ShuffledInput};
+use crate::{confinement, warm_processes};
 
-pub async fn run(attempt: AttemptContext) -> AttemptOutcome {
-    let prepared = attempt.control.unless_killed(prepare(&attempt)).await;
+pub async fn run(mut attempt: AttemptContext) -> AttemptOutcome {
+    let preparing = async { Ok::<_, Failure>((prepare(&attempt).await?, lease_gpus(&attempt).await)) };
+    let prepared = attempt.control.unless_killed(preparing).await;
     let work = move || {
         let outcome = match prepared {
-            Some(Ok(reduce_input)) => {
+            Some(Ok((reduce_input, gpus))) => {
+                attempt.gpus = gpus;
                 skipping::execute(&attempt, reduce_input.as_ref()).unwrap_or_else(AttemptOutcome::Failed)
             }
             Some(Err(failure)) => AttemptOutcome::Failed(failure),
@@ -54,6 +57,13 @@ async fn prepare(attempt: &AttemptContext) -> Result<Option<ShuffledInput>, Fail
     attempt.worker.notify_after(ready, || _ = attempt.control.phase.send_replace(AttemptPhase::Ready));
     drop(attempt.control.phase.subscribe().wait_for(|&phase| phase == AttemptPhase::Running).await);
     Ok(Some(reduce_input))
+}
+
+async fn lease_gpus(attempt: &AttemptContext) -> GpuLease {
+    match attempt.description.spec.options.gpus.unwrap_or(0) {
+        0 => attempt.worker.gpus.empty_lease(),
+        count => attempt.worker.gpus.lease(count as usize, &warm_processes::gpus(attempt)).await,
+    }
 }
 
 fn add_disk_hint(attempt: &AttemptContext, mut outcome: AttemptOutcome) -> AttemptOutcome {

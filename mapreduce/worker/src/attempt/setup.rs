@@ -8,7 +8,7 @@ use chunkmill_mapreduce_protocol::link::TaskInput;
 use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile};
 use chunkmill_task::protocol::{EachFileWork, FileNames, MapWork, OUTPUT_VARIABLE, Selection, TaskSpec, Work};
 
-use crate::confinement::{Confinement, Scope};
+use crate::confinement::{Confinement, Confiner, Scope};
 use crate::context::AttemptContext;
 use crate::job_files;
 use crate::process::{Console, TaskLaunch};
@@ -56,6 +56,7 @@ pub fn environment(attempt: &AttemptContext, number: u32) -> Vec<(OsString, OsSt
         }
     }
     env.extend(options.env.iter().map(|(key, value)| (key.into(), value.into())));
+    env.extend(attempt.gpus.variables(attempt.worker.config.confiner.as_deref().is_some_and(Confiner::hides_files)));
     env
 }
 
@@ -87,7 +88,8 @@ pub fn confinement(attempt: &AttemptContext, folder: &Path) -> Option<Confinemen
     let has_packages =
         attempt.description.spec.shipped_files.iter().any(|it| matches!(it.packing, Packing::Package(_)));
     let packages = has_packages.then(|| attempt.worker.packages.folder_of(&attempt.description.owner));
-    Some(Confinement { confiner, scope, own, packages, tmp, program: attempt.worker.config.built_ins.clone() })
+    let (gpus, program) = (attempt.gpus.devices(), attempt.worker.config.built_ins.clone());
+    Some(Confinement { confiner, scope, own, packages, gpus, tmp, program })
 }
 
 /// Gives a task the paths in the folder of the process that is to run it.

@@ -82,7 +82,9 @@ fn start_process(
     env: Vec<(OsString, OsString)>,
     log: Arc<OutputTail>,
 ) -> Result<JobProcess, Failure> {
+    warm_processes::free_gpus(attempt);
     warm_processes::free_memory(&attempt.worker);
+    let gpus = attempt.gpus.lock_for_process();
     let folder = ProcessFolder::create(attempt.job.new_process_folder()).map_err(no_folder)?;
     folder.set_links(&setup::links(attempt), &setup::results_folder(attempt)).map_err(no_folder)?;
     let launch = setup::launch(attempt, &folder.path, &env).map_err(no_folder)?;
@@ -95,7 +97,7 @@ fn start_process(
         }
     })?;
     let (has_greeted, last_memory_check, _job) = (false, Instant::now(), attempt.job.clone());
-    Ok(JobProcess { process, folder, env, has_greeted, last_memory_check, _job })
+    Ok(JobProcess { process, gpus, folder, env, has_greeted, last_memory_check, _job })
 }
 
 /// Takes what a run that succeeded has made, and keeps its process if that `is_waiting` for another.

@@ -22,7 +22,9 @@ pub fn hint(confinement: &Confinement, error: &str) -> Option<String> {
         // A line often starts with the path of the program that printed it.
         let after_program =
             paths.filter(|word| !line.trim_start().starts_with(&format!("{word}:")) || !is_shown(&view, word));
-        after_program.rev().find_map(|path| explain(&view, path, may_be_a_write))
+        after_program
+            .rev()
+            .find_map(|path| explain_gpu(confinement, path).or_else(|| explain(&view, path, may_be_a_write)))
     });
     let lacks_program = confinement.scope == Scope::AllowList && has(error, &["node's path", "not installed on"]);
     of_path.or_else(|| {
@@ -40,6 +42,12 @@ fn content<'a>(view: &'a View, path: &str) -> Option<&'a Content> {
         Some(link.parent()?.join(target).join(Path::new(path).strip_prefix(link).ok()?))
     };
     view.content(&view.links.iter().find_map(through_link).unwrap_or_else(|| path.into()))
+}
+
+fn explain_gpu(confinement: &Confinement, path: &str) -> Option<String> {
+    let is_among = |devices: &[std::path::PathBuf]| devices.iter().any(|device| device == Path::new(path));
+    (is_among(&confinement.confiner.policy.gpus) && !is_among(&confinement.gpus))
+        .then(|| format!("{path} is a GPU, and a task can open only those that --gpus has given it."))
 }
 
 fn explain(view: &View, path: &str, may_be_a_write: bool) -> Option<String> {

@@ -48,6 +48,8 @@ pub struct ConfinementPolicy {
     pub writable: Vec<PathBuf>,
     /// Paths that no task sees, even inside a readable or writable folder. They need not exist.
     pub hidden: Vec<PathBuf>,
+    /// The real paths of GPUs' device files. A task sees only those that it is given, even inside a writable folder.
+    pub gpus: Vec<PathBuf>,
     /// Users' tasks run even if the machine cannot confine them.
     pub allow_unconfined: bool,
     /// The node belongs to a local cluster, so the machine and the account are the administrator's own.
@@ -91,6 +93,10 @@ impl Confiner {
         self.protection.shortfall().is_some() && !self.policy.allow_unconfined
     }
 
+    pub(crate) fn hides_files(&self) -> bool {
+        self.protection.namespaces > Namespaces::None || self.protection.landlock > 0
+    }
+
     pub(crate) fn scope(&self, owner_is_admin: bool) -> Scope {
         if owner_is_admin && self.policy.is_local { Scope::Account } else { Scope::AllowList }
     }
@@ -114,6 +120,8 @@ pub struct Confinement {
     pub(crate) own: Vec<PathBuf>,
     /// The folder of its owner's packages, which it may read although that lies in a hidden one.
     pub(crate) packages: Option<PathBuf>,
+    /// The device files of its GPUs.
+    pub(crate) gpus: Vec<PathBuf>,
     /// An empty folder within the first of `own`, which the task sees as `/tmp`.
     pub(crate) tmp: Option<PathBuf>,
     /// A program that the task may run wherever it is installed.

@@ -40,6 +40,7 @@ impl Protection {
                 scope: Scope::AllowList,
                 own: Vec::new(),
                 packages: None,
+                gpus: Vec::new(),
                 tmp: None,
                 program: program.into(),
             })

@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 use super::*;
 use crate::process::{Console, TaskLaunch, TaskProcess, available_protection, reap, spawn};
 
+const GPUS: [&str; 2] = ["devices/given", "devices/withheld"];
 const PYTHON: &str = "/usr/bin/python3";
 /// Runs each line of the file `tries` in a process of its own. The descriptor that a task is given is a replica's.
 const DRIVER: &str = r#"
@@ -65,11 +66,14 @@ impl Fixture {
         let mut other = std::os::unix::process::CommandExt::process_group(&mut other, 0).spawn().unwrap();
         io::Read::read_exact(other.stdout.as_mut().unwrap(), &mut [0]).unwrap();
         let fixture = Self { top: tempfile::tempdir_in(parent).unwrap(), other };
-        for folder in ["node/chunks", "node/work/other", "tools/disk", "shared"] {
+        for folder in ["node/chunks", "node/work/other", "tools/disk", "shared", "devices"] {
             fs::create_dir_all(fixture.at(folder)).unwrap();
         }
         for file in ["node/key", "node/chunks/a", "tools/data", "tools/disk/b", "shared/old", "backup"] {
             fs::write(fixture.at(file), "text").unwrap();
+        }
+        for gpu in GPUS {
+            fs::write(fixture.at(gpu), "").unwrap();
         }
         symlink(fixture.at("node"), fixture.at("link")).unwrap();
         symlink("tools", fixture.at("current")).unwrap();
@@ -87,7 +91,8 @@ impl Fixture {
     fn confinement(&self, protection: Protection, scope: Scope) -> Confinement {
         let policy = ConfinementPolicy {
             readable: vec![self.at("current"), self.at("node/chunks"), self.at("missing")],
-            writable: vec![self.at("shared")],
+            writable: vec![self.at("shared"), self.at("devices")],
+            gpus: GPUS.map(|gpu| self.at(gpu)).into(),
             hidden: vec![self.at("link"), self.at("tools/disk"), self.at("missing")],
             ..ConfinementPolicy::default()
         };
@@ -97,6 +102,7 @@ impl Fixture {
             scope,
             own,
             packages: None,
+            gpus: vec![self.at("devices/given")],
             tmp,
             program: self.at("node/program"),
         }
@@ -158,6 +164,18 @@ fn never_the_node() -> Vec<Try> {
         "unshare --user true",
     ];
     in_shell(false, &by_path)
+}
+
+#[test]
+fn a_task_opens_only_the_gpus_that_it_was_given_even_in_a_writable_folder() {
+    let given = in_shell(true, &["true <>$TOP/devices/given"]);
+    let withheld = in_shell(false, &["cat $TOP/devices/withheld", "echo >$TOP/devices/withheld"]);
+    let tries = [given, withheld].concat();
+    for protection in machines() {
+        for scope in [Scope::AllowList, Scope::Account] {
+            Fixture::under("/var/tmp").check(Some((protection, scope)), &tries);
+        }
+    }
 }
 
 #[test]

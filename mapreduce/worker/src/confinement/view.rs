@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use super::protection::Namespaces;
 use super::{Confinement, Scope, hidden};
+use crate::gpus::driver_devices;
 
 /// Programs, libraries, settings and TLS roots. The resolver's file is named because it is often a link into `/run`.
 const SYSTEM: &[&str] = &[
@@ -92,7 +93,7 @@ pub struct View {
 
 impl View {
     pub fn of(confinement: &Confinement) -> Self {
-        let Confinement { confiner, scope, own, packages, program, .. } = confinement;
+        let Confinement { confiner, scope, own, packages, gpus, program, .. } = confinement;
         let run = own.first().and_then(|folder| folder.metadata().ok());
         let mut view = Self {
             entries: BTreeMap::new(),
@@ -102,7 +103,8 @@ impl View {
             covered: BTreeSet::new(),
             began: run.and_then(|run| run.created().or_else(|_| run.modified()).ok()),
         };
-        let mut hidden = hidden::resolve(&confiner.policy.hidden);
+        let withheld = confiner.policy.gpus.iter().filter(|device| !gpus.contains(device));
+        let mut hidden = hidden::resolve(&Vec::from_iter(confiner.policy.hidden.iter().chain(withheld).cloned()));
         match scope {
             Scope::AllowList => {
                 view.add_allow_list(confinement);
@@ -111,8 +113,13 @@ impl View {
             Scope::Account => view.add_account(),
         }
         confiner.policy.writable.iter().for_each(|path| view.allow(path, FileAccess::Write));
+        let driver = if gpus.is_empty() { Vec::new() } else { driver_devices() };
+        gpus.iter().chain(&driver).for_each(|device| view.allow(device, FileAccess::Write));
         if confinement.has_pid_namespace() {
-            let access = view.access("/proc".as_ref()).max(FileAccess::Read);
+            // NVIDIA's driver names its threads in `/proc`. But root could change the kernel's settings there.
+            let may_write = !driver.is_empty() && !rustix::process::geteuid().is_root();
+            let access =
+                view.access("/proc".as_ref()).max(if may_write { FileAccess::Write } else { FileAccess::Read });
             view.put("/proc", Content::Fresh(FileSystem::Processes, access));
         } else {
             view.allow("/proc", FileAccess::Read);

@@ -28,6 +28,7 @@ fn start_and_end_of_a_task() {
             scope,
             own,
             packages: None,
+            gpus: Vec::new(),
             tmp,
             program: program.clone(),
         });

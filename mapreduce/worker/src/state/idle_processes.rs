@@ -28,6 +28,10 @@ impl<Process> IdleProcesses<Process> {
         self.waiting.iter().map(|(_, _, process)| process)
     }
 
+    pub fn with_jobs(&self) -> impl Iterator<Item = (JobId, &Process)> {
+        self.waiting.iter().map(|(job, _, process)| (*job, process))
+    }
+
     /// Adds a process, and keeps at most `most`.
     pub fn add(&mut self, now: Instant, job: JobId, process: Process, most: usize) -> Vec<Process> {
         self.waiting.push((job, now, process));
@@ -42,6 +46,10 @@ impl<Process> IdleProcesses<Process> {
 
     pub fn remove_job(&mut self, job: JobId) -> Vec<Process> {
         self.waiting.extract_if(.., |(own, _, _)| *own == job).map(|(_, _, process)| process).collect()
+    }
+
+    pub fn remove_if(&mut self, must_go: impl Fn(&Process) -> bool) -> Vec<Process> {
+        self.waiting.extract_if(.., |(_, _, process)| must_go(process)).map(|(_, _, process)| process).collect()
     }
 
     pub fn remove_expired(&mut self, now: Instant) -> Vec<Process> {

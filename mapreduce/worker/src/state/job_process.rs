@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::OpenJob;
+use crate::gpus::GpuLocks;
 use crate::process::TaskProcess;
 use crate::process_folder::ProcessFolder;
 
 /// Dropping it kills the process, which blocks, and then removes its folder.
 pub struct JobProcess {
     pub process: TaskProcess,
+    /// It comes after the process, and so is dropped only once that has ended.
+    pub gpus: GpuLocks,
     pub folder: ProcessFolder,
     /// Its variables, but for those that name its folder. It serves only runs that would start with the same.
     pub env: Vec<(OsString, OsString)>,

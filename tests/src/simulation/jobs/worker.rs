@@ -65,8 +65,8 @@ impl World {
         WorkerRegistration {
             slots: worker.slots,
             memory_bytes: 1 << 30,
-            refuses_users: false,
             running: running.map(|(&id, attempt)| (id, attempt.phase)).collect(),
+            ..WorkerRegistration::default()
         }
     }
 

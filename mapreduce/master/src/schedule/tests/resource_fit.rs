@@ -1,4 +1,4 @@
-//! Tasks that ask for cores and memory.
+//! Tasks that ask for cores, memory, GPUs and labels.
 
 use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_state::ids::JobId;
@@ -9,7 +9,7 @@ use crate::schedule::{NO_WORKERS_FOR, PhaseSpec};
 const SMALL: JobId = JobId { number: 2, era: 0 };
 
 fn asking(cores: u32, memory_bytes: u64, mut phase: PhaseSpec) -> PhaseSpec {
-    (phase.policy.demand, phase.policy.requires_memory) = (Resources { cores, memory_bytes }, true);
+    (phase.policy.demand, phase.policy.requires_memory) = (Resources { cores, memory_bytes, gpus: 0 }, true);
     phase
 }
 
@@ -93,7 +93,7 @@ fn a_job_that_fits_nowhere_fails_at_once_unless_a_worker_that_fits_may_return() 
     cluster.wait(DEAD_AFTER_MS);
     let mut cluster = cluster.submit(asking(1, 5 * GIB, job(1, 0)));
     cluster.wait(50);
-    let closest = Some((B, Resources { cores: 2, memory_bytes: 4 * GIB }));
+    let closest = Some((B, Resources { cores: 2, memory_bytes: 4 * GIB, gpus: 0 }));
     assert_eq!(cluster.fatal_error(), Some(&JobFailureCause::NoFit { closest }));
 
     let mut cluster = Scenario::with_slots(2, 2).submit(asking(4, GIB, job(1, 0)));
@@ -123,4 +123,58 @@ fn a_worker_that_cannot_confine_gets_only_the_tasks_of_administrators() {
     assert_eq!(tasks(&with_refusing(&[A], false)), [0, 1]);
     assert_eq!(tasks(&with_refusing(&[A, B], true)), [1, 1]);
     assert_eq!(with_refusing(&[A, B], false).fatal_error(), Some(&JobFailureCause::Unconfined(A)));
+}
+
+fn with_gpus(gpus: u32, mut phase: PhaseSpec) -> PhaseSpec {
+    phase.policy.demand.gpus = gpus;
+    phase
+}
+
+/// Two workers with four slots each. B has two GPUs and a label.
+fn cluster_with_gpus() -> Scenario {
+    let mut cluster = Scenario::with_slots(1, 4);
+    (cluster.gpus, cluster.labels) = (2, label("zone", "b"));
+    cluster.join(B, &[]);
+    cluster.wait(DEAD_AFTER_MS);
+    cluster
+}
+
+#[test]
+fn a_worker_runs_no_more_tasks_than_its_gpus_hold() {
+    for (gpus, at_once) in [(1, 2), (2, 1)] {
+        let mut cluster = cluster_with_gpus().submit(with_gpus(gpus, job(6, 3)));
+        cluster.run(|_, _| Behaviour::Succeeds(100));
+        assert!(cluster.is_complete() && cluster.starts().all(|(_, worker)| worker == B));
+        assert_eq!(cluster.most_at_once, at_once);
+    }
+}
+
+#[test]
+fn tasks_that_wait_for_a_gpu_leave_the_slots_to_others() {
+    let mut cluster = cluster_with_gpus().submit(with_gpus(2, job(6, 0))).submit(small_tasks());
+    churn(&mut cluster, B);
+    assert_eq!(jobs_on(&cluster, B), [JOB, SMALL, SMALL, SMALL]);
+}
+
+#[test]
+fn tasks_with_one_gpu_do_not_starve_a_task_with_two() {
+    let mut cluster = cluster_with_gpus().submit(with_gpus(1, small_tasks())).submit(with_gpus(2, job(1, 0)));
+    (0..2).for_each(|_| churn(&mut cluster, B));
+    assert_eq!(jobs_on(&cluster, B), [JOB]);
+}
+
+#[test]
+fn a_job_keeps_to_the_workers_with_its_labels_or_fails_at_once() {
+    let requiring = |zone, gpus| {
+        let mut phase = with_gpus(gpus, job(8, 2));
+        phase.policy.required_labels = label("zone", zone);
+        let mut cluster = cluster_with_gpus().submit(phase);
+        let took_ms = cluster.run(|_, _| Behaviour::Succeeds(100));
+        assert!(cluster.starts().all(|(_, worker)| worker == B) && (cluster.is_complete() || took_ms <= 50));
+        cluster
+    };
+    assert!(requiring("b", 0).is_complete());
+    assert_eq!(requiring("c", 0).fatal_error(), Some(&JobFailureCause::NoLabels));
+    let closest = Some((B, Resources { cores: 4, memory_bytes: 8 * GIB, gpus: 2 }));
+    assert_eq!(requiring("b", 3).fatal_error(), Some(&JobFailureCause::NoFit { closest }));
 }

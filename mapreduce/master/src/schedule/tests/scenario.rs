@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 pub use chunkmill_dfs_state::DrainState;
 use chunkmill_mapreduce_protocol::failure::Failure;
 pub use chunkmill_mapreduce_protocol::failure::FailureCause;
+use chunkmill_mapreduce_protocol::labels::Labels;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, WorkerRegistration};
 pub use chunkmill_mapreduce_protocol::link::{AttemptPhase, WorkerUpdate};
 use chunkmill_mapreduce_protocol::resources::Resources;
@@ -42,11 +43,16 @@ pub fn host(worker: WorkerId) -> WorkerHost {
     WorkerHost { worker, rack: RackId(worker.0 / 3) }
 }
 
+pub fn label(key: &str, value: &str) -> Labels {
+    Labels([(key.to_owned(), value.to_owned())].into())
+}
+
 pub fn job(maps: u32, reducers: u32) -> PhaseSpec {
     let shape = |number: u32| MapSpec { bytes: 1 << 20, hosts: Vec::new(), split_key: number.into(), committed: None };
     let policy = SchedulingPolicy {
-        demand: Resources { cores: 1, memory_bytes: GIB },
+        demand: Resources { cores: 1, memory_bytes: GIB, gpus: 0 },
         requires_memory: false,
+        required_labels: Labels::default(),
         owner_is_admin: false,
         max_attempts: 4,
         backup_tasks: true,
@@ -91,6 +97,9 @@ pub struct Scenario {
     pub most_at_once: usize,
     /// Workers that say so when they join.
     pub refusing_users: Vec<WorkerId>,
+    /// What workers have that join from now on.
+    pub gpus: u32,
+    pub labels: Labels,
     scheduler: Scheduler,
     slots: u32,
     pub links: BTreeMap<WorkerId, LinkId>,
@@ -112,6 +121,8 @@ impl Scenario {
             work_ms: 0,
             most_at_once: 0,
             refusing_users: Vec::new(),
+            gpus: 0,
+            labels: Labels::default(),
             scheduler,
             slots,
             links,
@@ -184,6 +195,8 @@ impl Scenario {
         let registration = WorkerRegistration {
             slots,
             memory_bytes: u64::from(slots) * WORKER_MEMORY,
+            gpus: self.gpus,
+            labels: self.labels.clone(),
             refuses_users: self.refusing_users.contains(&worker),
             running: running.iter().map(|&id| (id, AttemptPhase::Running)).collect(),
         };

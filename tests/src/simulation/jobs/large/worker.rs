@@ -59,8 +59,7 @@ impl Worker {
 
 impl World {
     pub(super) fn join(&mut self, node: usize) {
-        let registration =
-            WorkerRegistration { slots: SLOTS, memory_bytes: 4 << 30, refuses_users: false, running: Vec::new() };
+        let registration = WorkerRegistration { slots: SLOTS, memory_bytes: 4 << 30, ..WorkerRegistration::default() };
         self.leader.link(node, self.shape.address_of(node), registration);
         let delay_ms = self.rng.u64(..PROGRESS_EVERY_MS);
         self.after(delay_ms, Event::Heartbeat { node });
