@@ -1,12 +1,15 @@
 """GPUs and the other options that say where and when tasks run."""
 
+import inspect
 import os
+import textwrap
 import time
 from pathlib import Path
 
 import pytest
 
 import chunkmill as cm
+from chunkmill._progress import Progress
 from clusters import running_cluster
 
 
@@ -39,6 +42,15 @@ def test_a_function_that_needs_more_gpus_than_there_are_fails(monkeypatch, mill)
         mill.from_items([1]).map(str, gpus=2).collect()
     with pytest.raises(TypeError, match="require: expected a dict"):
         cm.local(require="zone=a")
+    with pytest.raises(TypeError, match="priority: expected a whole number"):
+        cm.local(priority="high")
+
+
+def test_the_progress_says_why_a_job_waits(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    job = {"maps": 2, "maps_done": 0, "reduces": 0, "reduces_done": 0, "waiting_for": "a GPU"}
+    Progress("embed").show(2.0, 0, [job])
+    assert capsys.readouterr().err == "\rembed: 2 s, waiting for a GPU"
 
 
 def test_a_cluster_gives_gpus_on_the_nodes_that_are_required(tmp_path):
@@ -53,6 +65,17 @@ def test_a_cluster_gives_gpus_on_the_nodes_that_are_required(tmp_path):
             import os
             def see(name): return os.environ[name]
             print(*mill.from_items(["CHUNKMILL_GPU_DEVICES"]).map(see, gpus=1))
-            print(*set(cm.connect(require={"zone": "b"}).from_items(["CHUNKMILL_NODE"] * 4).map(see)))
+            print(*set(cm.connect(require={"zone": "b"}, priority=-1).from_items(["CHUNKMILL_NODE"] * 4).map(see)))
         """
         assert cluster.python(program).split() == [str(device), "node-2"]
+
+        # Two jobs alternate on the one GPU, so each ends the process that the other has kept.
+        program = f"""
+            import os, time
+            from pathlib import Path
+            mill = cm.connect(env={{"OWNERS": {str(tmp_path)!r}}}, split_size=5, max_attempts=1, requirements=[])
+            branches = [mill.read_text("/lines").map_batches(Model, format="list", gpus=1) for _ in range(2)]
+            print(branches[0].union(branches[1]).count())
+        """
+        cluster.run("dfs", "put", "-", "/lines", stdin="line\n" * 4)
+        assert cluster.python(inspect.getsource(Model) + textwrap.dedent(program)) == "8"

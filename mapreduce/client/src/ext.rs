@@ -7,6 +7,7 @@ use std::sync::Arc;
 use chunkmill_mapreduce_local::LocalRunner;
 use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::outside::Access;
+use chunkmill_mapreduce_protocol::scheduler_status::SchedulerStatus;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse};
 use chunkmill_mapreduce_protocol::spec::{PackageDigest, SubmitOptions};
 use chunkmill_task::job_registry::JobRegistry;
@@ -90,6 +91,22 @@ pub impl Client {
     /// What asks about storage outside the cluster with this access.
     fn outside_client(&self, access: Access) -> OutsideClient {
         OutsideClient::new(if let Backend::Cluster(dfs) = &self.0 { Some(dfs) } else { None }, access)
+    }
+
+    /// Who uses a cluster, and who waits for it.
+    async fn scheduler_status(&self) -> Result<SchedulerStatus, Error> {
+        match self.call(JobRequest::SchedulerStatus).await? {
+            JobResponse::SchedulerStatus(status) => Ok(status),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// Sets a member's weight in the sharing of a cluster.
+    async fn set_weight(&self, member: String, weight: u32) -> Result<(), Error> {
+        match self.call(JobRequest::SetWeight { member, weight }).await? {
+            JobResponse::WeightSet => Ok(()),
+            _ => Err(unexpected()),
+        }
     }
 
     /// Changes the list of what a cluster's users may reach outside it, and returns that list.

@@ -171,6 +171,11 @@ impl Job {
         self.with(|options| options.gpus = Some(gpus))
     }
 
+    /// Puts the job before its owner's jobs of lower priority. The default is 0.
+    pub fn priority(self, priority: i32) -> Self {
+        self.with(|options| options.priority = Some(priority))
+    }
+
     /// Keeps the job to the nodes that have this label.
     pub fn require(self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.with(|options| drop(options.require.0.insert(key.into(), value.into())))

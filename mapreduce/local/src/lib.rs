@@ -160,7 +160,10 @@ impl LocalRunner {
                 unreachable!("these need a base folder, and have methods of their own")
             }
             JobRequest::Extents { .. } => unreachable!("a local file is read where it lies"),
-            JobRequest::GiveCredentials { .. } | JobRequest::Allow { .. } => {
+            JobRequest::GiveCredentials { .. }
+            | JobRequest::Allow { .. }
+            | JobRequest::SchedulerStatus
+            | JobRequest::SetWeight { .. } => {
                 unreachable!("only a cluster is asked these")
             }
             JobRequest::Report { job, wait } => self.report(&job, wait).await,

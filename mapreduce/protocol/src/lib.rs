@@ -16,6 +16,7 @@ pub mod output_names;
 pub mod outside;
 pub mod report;
 pub mod resources;
+pub mod scheduler_status;
 pub mod services;
 pub mod spec;
 

@@ -22,6 +22,8 @@ pub struct JobReport {
     pub output: String,
     /// Whether it runs, and if not, how it ended.
     pub state: JobState,
+    /// What it waits for, while it could run a task and runs none.
+    pub waiting_for: Option<String>,
     /// Why it failed or was killed.
     pub error: Option<String>,
     /// The task that made it fail, if one did.
@@ -95,6 +97,7 @@ pub impl JobReport {
             owner: plan.owner.clone(),
             output: plan.output.clone(),
             state,
+            waiting_for: None,
             error,
             failed_task: failed_task.map(|task| task.to_string()),
             submitted: humantime::format_rfc3339_seconds(submitted).to_string(),

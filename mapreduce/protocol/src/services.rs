@@ -20,6 +20,7 @@ use crate::error::{JobServiceError, SpecError};
 use crate::link::{InputPiece, JobDescription, TaskInput};
 use crate::outside::{Access, Session};
 use crate::report::{AttemptLog, JobReport, JobReportExt};
+use crate::scheduler_status::SchedulerStatus;
 use crate::spec::{JobSpec, ShippedFile, SubmitOptions};
 
 const REPORTS_PER_PAGE: usize = 100;
@@ -81,6 +82,12 @@ pub enum JobRequest {
         added: Vec<String>,
         removed: Vec<String>,
     },
+    SchedulerStatus,
+    /// Sets a member's weight in the sharing of the cluster.
+    SetWeight {
+        member: String,
+        weight: u32,
+    },
 }
 
 impl JobRequest {
@@ -135,6 +142,8 @@ pub enum JobResponse {
     ReplayTasks(ReplayTasks),
     Extents(Vec<ClaimedExtent>),
     Allowed(Vec<String>),
+    SchedulerStatus(SchedulerStatus),
+    WeightSet,
 }
 
 impl JobResponse {

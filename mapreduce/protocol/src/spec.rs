@@ -85,6 +85,9 @@ pub struct SubmitOptions {
     /// Tasks run only on nodes that have all of these.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub require: Labels,
+    /// Of one owner's jobs, those with the highest go first. The default is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
     /// The most that all processes of one task may hold. Its node sets that much aside for it.
     pub memory_limit_bytes: Option<u64>,
     /// Takes the place of the setting `task-memory`.

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     memory: int | str
     gpus: int
     require: Mapping[str, str]
+    priority: int
     task_memory: int | str
     timeout: float
     task_timeout: float
@@ -69,6 +70,12 @@ def _duration(seconds: float) -> dict[str, int]:
     return {"secs": int(seconds), "nanos": int(seconds % 1 * 1e9)}
 
 
+def _priority(value: int) -> int:
+    if (priority := whole_number(value, -(2**31))) >= 2**31:
+        raise ValueError(f"expected less than {2**31}, not {value}")
+    return priority
+
+
 def _labels(labels: object) -> dict[str, str]:
     if not isinstance(labels, Mapping) or not all(isinstance(text, str) for pair in labels.items() for text in pair):
         raise TypeError(f"expected a dict of strings, such as {{'zone': 'a'}}, not {labels!r}")
@@ -87,6 +94,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "memory": ("memory_limit_bytes", size),
     "gpus": ("gpus", whole_number),
     "require": ("require", _labels),
+    "priority": ("priority", _priority),
     "task_memory": ("task_memory_bytes", size),
     "timeout": ("timeout", _duration),
     "task_timeout": ("task_timeout", _duration),

@@ -1,5 +1,6 @@
 """One line that shows how far an action's jobs have come, in a terminal or a notebook."""
 
+import shutil
 import sys
 from typing import Any
 
@@ -19,7 +20,11 @@ class Progress:
         done = sum(job["maps_done"] + job["reduces_done"] for job in running)
         tasks = sum(job["maps"] + job["reduces"] for job in running)
         bar = "#" * (BAR_WIDTH * done // max(tasks, 1))
-        self._write(f"{self._name}: job {ended + 1} [{bar:<{BAR_WIDTH}}] {done}/{tasks} tasks, {seconds:.0f} s")
+        line = f"{self._name}: job {ended + 1} [{bar:<{BAR_WIDTH}}] {done}/{tasks} tasks, {seconds:.0f} s"
+        if all(job["waiting_for"] for job in running):
+            line = f"{self._name}: {seconds:.0f} s, waiting for {running[0]['waiting_for']}"
+        # A line that wraps could not be written over.
+        self._write(line[: shutil.get_terminal_size().columns - 1] if sys.stderr.isatty() else line)
 
     def clear(self) -> None:
         if self._width:

@@ -43,7 +43,8 @@ pub fn check(rights: Rights, jobs: &JobTable, request: &JobRequest) -> Result<()
             _ => Err(Refusal::NotAllowed.into()),
         },
         JobRequest::Allow { added, removed } if added.is_empty() && removed.is_empty() => Ok(()),
-        JobRequest::Allow { .. } => Ok(rights.admin()?),
+        JobRequest::SchedulerStatus => Ok(()),
+        JobRequest::Allow { .. } | JobRequest::SetWeight { .. } => Ok(rights.admin()?),
         JobRequest::Extents { job, pin } => {
             own(job, OwnerAction::Replay)?;
             // The grant may have been withdrawn since the job failed. An upload has no path, and needs none.
@@ -73,7 +74,7 @@ pub fn shown_to(member: &Member, report: JobReport) -> JobReport {
     (shown.submitted, shown.seconds) = (report.submitted, report.seconds);
     (shown.attempts, shown.locality) = (report.attempts, report.locality);
     (shown.maps, shown.maps_done, shown.maps_reused) = (report.maps, report.maps_done, report.maps_reused);
-    shown.files_reused = report.files_reused;
+    (shown.files_reused, shown.waiting_for) = (report.files_reused, report.waiting_for);
     (shown.reduces, shown.reduces_done) = (report.reduces, report.reduces_done);
     shown
 }

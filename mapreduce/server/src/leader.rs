@@ -107,6 +107,10 @@ impl CoordinatorBackend for ClusterBackend {
         self.master.log().peek(|cluster| *cluster.dfs.settings())
     }
 
+    fn weights(&self) -> Arc<BTreeMap<String, u32>> {
+        self.master.log().peek(|cluster| Arc::clone(&cluster.weights))
+    }
+
     fn drain_states(&self) -> BTreeMap<String, DrainState> {
         self.master.log().peek(|cluster| cluster.dfs.nodes().drain_states().clone())
     }

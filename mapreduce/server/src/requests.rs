@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use chunkmill_common::exit_on_panic;
+use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Caller, Endpoint, LONGEST_REQUEST, NotLeader, RequestId};
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::{HoldId, Refusal};
 use chunkmill_dfs_master::{ActiveLeader, Master, Rights};
 use chunkmill_dfs_protocol::ClientCall;
-use chunkmill_dfs_state::Member;
+use chunkmill_dfs_state::{Member, abbreviate};
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_master::history::replay_inputs;
 use chunkmill_mapreduce_master::outside::{MixedTree, OutsideListing};
@@ -18,6 +19,7 @@ use chunkmill_mapreduce_protocol::error::JobServiceError;
 use chunkmill_mapreduce_protocol::outside::location::normalise_allowed;
 use chunkmill_mapreduce_protocol::outside::{Access, OutsideOptions};
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt, JobState};
+use chunkmill_mapreduce_protocol::scheduler_status::MAX_WEIGHT;
 use chunkmill_mapreduce_protocol::services::{JobRequest, JobResponse, JobService, JobSubmission, WorkerService};
 use chunkmill_mapreduce_state::ids::{JobId, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
@@ -189,7 +191,22 @@ impl JobServer {
                 self.report(job).await
             }
             JobRequest::Allow { added, removed } => self.allow(id, [added, removed]).await,
+            JobRequest::SchedulerStatus => {
+                Ok(JobResponse::SchedulerStatus(self.ask(CoordinatorInput::AskStatus).await?))
+            }
+            JobRequest::SetWeight { member, weight } => self.set_weight(id, member, weight).await,
         }
+    }
+
+    async fn set_weight(&self, id: RequestId, member: String, weight: u32) -> Result<JobResponse, Unanswered> {
+        let role = self.master.log().peek(|cluster| cluster.dfs.members().get(&member).map(|it| it.role));
+        if !matches!(role, Some(Role::User | Role::Admin)) {
+            return Err(JobServiceError::NoSuchPerson(abbreviate(&member)).into());
+        } else if !(1..=MAX_WEIGHT).contains(&weight) {
+            return Err(JobServiceError::BadWeight(weight).into());
+        }
+        self.propose(Some(id), ClusterCommand::SetWeight { member, weight }).await?;
+        Ok(JobResponse::WeightSet)
     }
 
     /// Limits a submission to what its member may reach outside the cluster, and returns what has been listed for it,
@@ -303,9 +320,13 @@ impl JobServer {
     }
 
     async fn live_report(&self, job: JobId) -> Result<(JobReport, Vec<JsonEncoded<AttemptLog>>), Unanswered> {
+        self.ask(|reply| CoordinatorInput::Ask { job, reply }).await
+    }
+
+    async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> CoordinatorInput) -> Result<T, Unanswered> {
         let (reply, answer) = oneshot::channel();
         let coordinator = self.inbox.borrow().clone().ok_or_else(|| self.master.log().not_leader())?;
-        let _deposed = coordinator.send(CoordinatorInput::Ask { job, reply }).await;
+        let _deposed = coordinator.send(question(reply)).await;
         Ok(answer.await.map_err(|_| self.master.log().not_leader())?)
     }
 

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 
 use chunkmill_dfs_state as dfs;
 use chunkmill_dfs_state::DfsState;
+use chunkmill_state::Digested;
 use serde::{Deserialize, Serialize};
 
 use crate::draft::DraftJob;
@@ -19,7 +20,11 @@ pub struct Cluster {
     pub(crate) drafts: BTreeMap<DraftId, DraftJob>,
     /// The S3 endpoints and the `file://` folders that users may reach through the nodes.
     pub allowed: BTreeSet<String>,
+    /// The members whose weight in the sharing of the cluster is not [`DEFAULT_WEIGHT`].
+    pub weights: Digested<BTreeMap<String, u32>>,
 }
+
+pub const DEFAULT_WEIGHT: u32 = 1;
 
 /// An entry of the log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +36,11 @@ pub enum ClusterCommand {
     Allow {
         added: Vec<String>,
         removed: Vec<String>,
+    },
+    /// Changes [`Cluster::weights`].
+    SetWeight {
+        member: String,
+        weight: u32,
     },
 }
 

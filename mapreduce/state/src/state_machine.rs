@@ -10,7 +10,7 @@ use chunkmill_state::codec::{CodecError, Format};
 use chunkmill_state::{Context, Digest, DigestHasher, Machine};
 
 use crate::submission::check_rights;
-use crate::{Cluster, ClusterAnswer, ClusterCommand, JobAnswer, JobOutcome, v1};
+use crate::{Cluster, ClusterAnswer, ClusterCommand, DEFAULT_WEIGHT, JobAnswer, JobOutcome, v1};
 
 impl From<DfsState> for Cluster {
     fn from(dfs: DfsState) -> Self {
@@ -24,6 +24,9 @@ impl Digest for Cluster {
         self.jobs.feed(hasher);
         self.drafts.iter().for_each(|(id, draft)| draft.feed(hasher.add(id)));
         self.allowed.iter().for_each(|place| place.feed(hasher));
+        if !self.weights.is_empty() {
+            self.weights.feed(hasher);
+        }
     }
 }
 
@@ -47,6 +50,14 @@ impl Machine for Cluster {
                 self.dfs.advance(context);
                 self.allowed.retain(|place| !removed.contains(place));
                 self.allowed.extend(added);
+                ClusterAnswer::Job(JobAnswer::Done)
+            }
+            ClusterCommand::SetWeight { member, weight } => {
+                self.dfs.advance(context);
+                self.weights.change(|weights| match weight {
+                    DEFAULT_WEIGHT => weights.remove(&member),
+                    _ => weights.insert(member, weight),
+                });
                 ClusterAnswer::Job(JobAnswer::Done)
             }
         }

@@ -4,6 +4,7 @@ mod event_queue;
 pub mod jobs;
 #[cfg(test)]
 mod seeds;
+pub mod sharing;
 pub mod storage;
 
 use std::collections::BTreeMap;

@@ -50,7 +50,12 @@ impl Stored {
         let listed = now.as_array().unwrap().iter().filter(|item| item["name"] != "cut-off").count();
         assert!(!before.is_empty() && before.len() == listed, "{command}: {now}");
         for (index, item) in before.iter().enumerate() {
-            item.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&now[index][key], value, "{key}"));
+            for (key, mut value) in item.as_object().unwrap().clone() {
+                if key == "attempts" && value.get("preempted").is_none() {
+                    value["preempted"] = 0.into();
+                }
+                assert_eq!(now[index][&key], value, "{key}");
+            }
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use chunkmill_mapreduce_worker::process::available_protection;
 use chunkmill_tests::skip;
+use serde_json::json;
 
 use crate::target::Target;
 
@@ -63,6 +64,8 @@ fn a_job_keeps_to_the_nodes_that_it_requires_and_fails_if_there_are_none() {
     let run = |options: &str| target.command(&format!("run --mapper 'echo $CHUNKMILL_NODE' {FOUR_MAPS} {options}"));
     run("--require zone=b --require disk=ssd").succeeds();
     assert_eq!(distinct_lines(&target), ["node-2"]);
+    let node = &target.nodes().unwrap().status()["nodes"][1];
+    assert_eq!((&node["gpus"], &node["labels"]), (&json!(2), &json!({ "disk": "ssd", "zone": "b" })));
     run("--require zone=b --require disk=hdd").fails("no node that is up has disk=hdd, zone=b");
     run("--gpus 3").fails("--gpus 3 fits on no node that is up: the closest, node-2, has 2 GPUs, 3 slots");
     run("--gpus 65").misused("at most 64 GPUs");

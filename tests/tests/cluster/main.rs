@@ -41,6 +41,7 @@ mod releases;
 mod replay;
 mod s3;
 mod scripts;
+mod sharing;
 mod slow_masters;
 mod small_files;
 mod streaming;

@@ -15,6 +15,7 @@ mod notices;
 mod recovery;
 mod s3;
 mod settings;
+mod shares;
 mod status;
 
 use std::path::PathBuf;
@@ -76,6 +77,8 @@ enum ChunkmillCommand {
         #[arg(long, conflicts_with_all = ["read", "write"], required_unless_present_any = ["read", "write"])]
         none: bool,
     },
+    /// Set how large a share of a busy cluster a user gets; "chunkmill status" shows the shares
+    Weight(shares::WeightArgs),
     /// Show or change the S3 endpoints and shared folders that users' jobs may reach
     Allow(allow::AllowArgs),
     /// Shut a person, a node or a master out for good, on open connections too
@@ -91,7 +94,7 @@ enum ChunkmillCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Show the masters, nodes, space, health and settings
+    /// Show the masters, nodes, space, health, settings, users' shares and waiting jobs
     Status {
         /// Print one JSON document
         #[arg(long)]
@@ -171,6 +174,7 @@ async fn run(ChunkmillCli { cluster, command }: ChunkmillCli) -> anyhow::Result<
         ChunkmillCommand::Grant { name, grants, none: _ } => {
             members::grant(&cluster.choose()?.connect()?, &name, grants).await
         }
+        ChunkmillCommand::Weight(weight) => weight.run(cluster.choose()?.connect()?.into()).await,
         ChunkmillCommand::Allow(allow) => allow.run(cluster.choose()?.connect()?.into()).await,
         ChunkmillCommand::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
         ChunkmillCommand::Doctor { json } => doctor::run(&cluster, json).await,

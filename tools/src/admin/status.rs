@@ -1,32 +1,65 @@
 //! `chunkmill status`.
 
+use std::time::Duration;
+
+use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::Release;
 use chunkmill_common::shell::quote;
 use chunkmill_common::units::{count, size};
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, Health, MetadataCopy};
 use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_mapreduce_client::ClientExt;
+use chunkmill_mapreduce_protocol::scheduler_status::SchedulerStatus;
 use chunkmill_web::PagesLink;
 use serde_json::json;
 
-use crate::cli::{ClusterChoice, Stdout, print_json, table};
+use super::shares;
+use crate::cli::{ClusterChoice, Stdout, note, print_json, table};
+
+const SCHEDULER_WAIT: Duration = Duration::from_secs(5);
 
 pub async fn show(cluster: &ClusterChoice, json: bool) -> anyhow::Result<()> {
     let client = cluster.connect()?;
     let status = client.status().await?;
     let pages = PagesLink::of_leader(client.masters()).await;
+    let scheduler = ask_scheduler(client).await;
     if json {
-        return print_json(&document(cluster, &status, pages));
+        return print_json(&document(cluster, &status, scheduler.as_ref(), pages));
     }
-    let sections = [summary(cluster, &status, pages), masters(&status), nodes(&status)];
+    let scheduler = scheduler.unwrap_or_default();
+    let mut sections = vec![summary(cluster, &status, pages), masters(&status), nodes(&status)];
+    sections.extend(
+        [node_traits(&scheduler), shares::users(&scheduler.users), shares::waiting_jobs(&scheduler.waiting)]
+            .into_iter()
+            .flatten(),
+    );
     Ok(Stdout::line(sections.join("\n\n"))?)
 }
 
-fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<PagesLink>) -> serde_json::Value {
+/// A daemon's credentials do not reach jobs. The rest of the status is worth having without a slow scheduler's part.
+async fn ask_scheduler(client: chunkmill_dfs::Client) -> Option<SchedulerStatus> {
+    if !matches!(client.masters().endpoint().identity().role, Role::Admin | Role::User) {
+        return None;
+    }
+    let jobs = chunkmill_mapreduce::Client::from(client);
+    let answer = tokio::time::timeout(SCHEDULER_WAIT, jobs.scheduler_status()).await;
+    let answer = answer.map_or_else(|_| Err("it has not answered".to_owned()), |it| it.map_err(|it| it.to_string()));
+    answer.inspect_err(|why| note(format_args!("warning: the scheduler's part is left out: {why}"))).ok()
+}
+
+fn document(
+    cluster: &ClusterChoice,
+    status: &ClusterStatus,
+    scheduler: Option<&SchedulerStatus>,
+    pages: Option<PagesLink>,
+) -> serde_json::Value {
     let nodes = status.nodes.iter().map(|node| {
+        let traits = scheduler.and_then(|scheduler| scheduler.nodes.get(&node.node.name));
         json!({
             "name": node.node.name, "rack": node.node.rack, "address": node.node.address,
             "state": node.state.to_string(), "used_bytes": node.used_bytes, "free_bytes": node.free_bytes,
             "slots": node.slots, "memory_bytes": node.memory_bytes, "disks": Vec::from_iter(node.disks.iter().map(disk)),
+            "gpus": traits.map(|it| it.gpus), "labels": traits.map(|it| &it.labels),
         })
     });
     json!({
@@ -35,6 +68,8 @@ fn document(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<Pages
         "web": pages.map(|pages| pages.url("/")),
         "masters": status.masters,
         "nodes": nodes.collect::<Vec<_>>(),
+        "users": scheduler.map(|it| &it.users),
+        "waiting": scheduler.map(|it| &it.waiting),
         "release": Release::OWN.to_string(),
         "other_releases": status.other_releases,
         "space": status.space,
@@ -143,6 +178,14 @@ fn nodes(status: &ClusterStatus) -> String {
     problems.fold(table(b"<<<<>>>>>", [heads].into_iter().chain(rows)), |text, disk_problem| {
         format!("{text}\n\n{disk_problem}")
     })
+}
+
+/// The nodes that have GPUs or labels, if any do.
+fn node_traits(scheduler: &SchedulerStatus) -> Option<String> {
+    let special = scheduler.nodes.iter().filter(|(_, node)| node.gpus > 0 || !node.labels.is_empty());
+    let rows =
+        Vec::from_iter(special.map(|(name, node)| [name.clone(), node.gpus.to_string(), node.labels.to_string()]));
+    (!rows.is_empty()).then(|| table(b"<><", [["NODE", "GPUS", "LABELS"].map(String::from)].into_iter().chain(rows)))
 }
 
 fn disk_problem(node: &str, disk: &DiskStatus) -> Option<String> {

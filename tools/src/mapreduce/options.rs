@@ -205,6 +205,9 @@ struct ResourceFlags {
     /// Run only on nodes that have this label
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::assignment)]
     require: Vec<(String, String)>,
+    /// Among your own jobs, those with a higher number go first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
     /// The engine's buffers in one task [default: the setting task-memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     task_memory: Option<u64>,
@@ -304,6 +307,7 @@ impl JobOptions {
             max_attempts: faults.max_attempts,
             cores: resources.cores,
             gpus: resources.gpus,
+            priority: resources.priority,
             require: Labels(values::assignments("--require", &resources.require)?),
             memory_limit_bytes: resources.memory,
             task_memory_bytes: resources.task_memory,

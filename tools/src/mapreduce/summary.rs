@@ -16,7 +16,9 @@ pub fn name(report: &JobReport) -> String {
 
 /// One line on how far a running job is.
 pub fn progress(report: &JobReport) -> String {
-    if report.maps == 0 {
+    if let Some(what) = &report.waiting_for {
+        return format!("waiting for {what}");
+    } else if report.maps == 0 {
         return "planning".to_owned();
     }
     let mut line = format!("maps {}/{}", report.maps_done, report.maps);
@@ -39,6 +41,7 @@ pub fn summary(report: &JobReport) -> String {
     };
     let facts = [
         ("tasks", Some(tasks(report))),
+        ("waiting", report.waiting_for.as_ref().map(|what| format!("for {what}"))),
         ("ran", rerun_reasons(report)),
         ("locality", locality(report.locality).filter(|_| !job.starts_with("local-"))),
         ("attempts", attempts(report.attempts)),
@@ -94,8 +97,8 @@ fn locality(Locality { node, rack, remote, .. }: Locality) -> Option<String> {
     some_of([(node, "on a replica's node"), (rack, "in its rack"), (remote, "elsewhere")])
 }
 
-fn attempts(Attempts { failed, lost, backup, .. }: Attempts) -> Option<String> {
-    some_of([(failed, "failed"), (lost, "lost"), (backup, "backup")])
+fn attempts(Attempts { failed, lost, backup, preempted, .. }: Attempts) -> Option<String> {
+    some_of([(failed, "failed"), (lost, "lost"), (backup, "backup"), (preempted, "preempted")])
 }
 
 fn skew(skew: &Skew, reduces: u32) -> Option<String> {
@@ -144,6 +147,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_progress_says_why_a_job_waits() {
+        let report = serde_json::from_value(json!({ "maps": 4, "waiting_for": "a GPU" })).unwrap();
+        assert_eq!(progress(&report), "waiting for a GPU");
+    }
 
     #[test]
     fn the_summary_has_every_fact_of_the_report() {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{BadRequest, MAX_REPLICAS, Refusal};
 
 const KEYS: &str = "chunk-size, replicas, min-replicas, dead-after, repair-after, scrub-every, trash-for, task-memory, \
-     incremental-space, compress-shuffle, drain-grace and package-space";
+     incremental-space, compress-shuffle, drain-grace, preempt-after and package-space";
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Settings are stored and sent as pairs of text, so that adding one changes no format.
@@ -35,6 +35,8 @@ pub struct Settings {
     pub compress_shuffle: bool,
     /// How long jobs may go on using a node that is being drained.
     pub drain_grace: Duration,
+    /// How long a job waits for its share of the cluster before other tasks are ended for it.
+    pub preempt_after: Duration,
     /// What a node may keep of unpacked packages between jobs.
     pub package_space: u64,
 }
@@ -64,6 +66,7 @@ impl Default for Settings {
             incremental_space: 10 << 30,
             compress_shuffle: false,
             drain_grace: Duration::from_secs(30),
+            preempt_after: Duration::from_secs(3),
             package_space: 10 << 30,
         }
     }
@@ -108,6 +111,7 @@ impl Settings {
                 self.compress_shuffle = value.to_ascii_lowercase().parse().map_err(|_| bad("true or false"))?;
             }
             "drain-grace" => self.drain_grace = span(0, "a duration such as 30s")?,
+            "preempt-after" => self.preempt_after = span(0, "a duration such as 3s")?,
             "package-space" => self.package_space = size(0..=1 << 50, "a size such as 10GiB")?,
             _ => return Err(SettingError::Unknown(key.to_owned())),
         }
@@ -134,6 +138,7 @@ impl Settings {
             ("incremental-space", size(self.incremental_space)),
             ("compress-shuffle", self.compress_shuffle.to_string()),
             ("drain-grace", span(self.drain_grace)),
+            ("preempt-after", span(self.preempt_after)),
             ("package-space", size(self.package_space)),
         ];
         pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
@@ -165,6 +170,9 @@ impl Digest for Settings {
         hasher.add(&(self.chunk_size, self.replicas, self.min_replicas, self.compress_shuffle));
         hasher.add(&[self.dead_after, self.repair_after, self.scrub_every, self.trash_for, self.drain_grace]);
         hasher.add(&[self.task_memory, self.incremental_space]);
+        if self.preempt_after != Self::default().preempt_after {
+            hasher.add(&("preempt-after", self.preempt_after));
+        }
         if self.package_space != Self::default().package_space {
             hasher.add(&("package-space", self.package_space));
         }

@@ -64,6 +64,11 @@ pub trait CoordinatorBackend: Send + Sync + 'static {
         true
     }
 
+    /// The members whose weight is not the default.
+    fn weights(&self) -> Arc<BTreeMap<String, u32>> {
+        Arc::default()
+    }
+
     /// The nodes that are being drained, or have been.
     fn drain_states(&self) -> BTreeMap<String, DrainState> {
         BTreeMap::new()

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 
 use chunkmill_mapreduce_protocol::link::{AttemptProgress, WorkerCommand, WorkerRegistration, WorkerUpdate};
 use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobReportExt};
+use chunkmill_mapreduce_protocol::scheduler_status::{MAX_WAITING_JOBS_LISTED, SchedulerStatus, WaitingJob};
 use chunkmill_mapreduce_state::ids::JobId;
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Coordinator;
 use super::backend::CoordinatorBackend;
+use super::{Coordinator, wait_message};
 use crate::history::timeline::TimelineEvent;
 use crate::schedule::{LinkId, SchedulerEvent};
 
@@ -42,6 +43,7 @@ pub enum CoordinatorInput {
         node: String,
         reply: oneshot::Sender<bool>,
     },
+    AskStatus(oneshot::Sender<SchedulerStatus>),
 }
 
 /// It needs no bound of its own: the scheduler gives a worker no more than its slots and the jobs' tasks call for.
@@ -96,6 +98,26 @@ impl<S: CoordinatorBackend> Coordinator<S> {
                     let _asker_gone = reply.send((report, self.live.logs(job)));
                 }
             }
+            CoordinatorInput::AskStatus(reply) => {
+                // A weight that has just been set must show.
+                self.follow_conditions();
+                let _asker_gone = reply.send(self.status());
+            }
+        }
+    }
+
+    fn status(&self) -> SchedulerStatus {
+        let waiting = self.scheduler.waiting_jobs().map(|(job, policy, reason)| WaitingJob {
+            job: job.to_string(),
+            owner: policy.owner.clone(),
+            priority: policy.priority,
+            waiting_for: wait_message::explain(policy, reason),
+        });
+        let nodes = self.scheduler.worker_traits().map(|(worker, it)| (self.worker_ids.name(worker).to_owned(), it));
+        SchedulerStatus {
+            users: self.scheduler.user_shares(),
+            waiting: waiting.take(MAX_WAITING_JOBS_LISTED).collect(),
+            nodes: nodes.collect(),
         }
     }
 
@@ -106,6 +128,8 @@ impl<S: CoordinatorBackend> Coordinator<S> {
             let mut report = JobReport::of(record, uptime_ms);
             if record.summary.is_none() {
                 report.attempts = self.scheduler.attempts(job).unwrap_or(report.attempts);
+                report.waiting_for =
+                    self.scheduler.wait_reason(job).map(|(policy, reason)| wait_message::explain(policy, reason));
                 self.live.count_into(&mut report, record);
             }
             Some(report)

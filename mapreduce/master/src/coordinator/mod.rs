@@ -9,6 +9,7 @@ mod log_entries;
 mod pending_decisions;
 mod phase_loader;
 mod table_changes;
+mod wait_message;
 mod worker_ids;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

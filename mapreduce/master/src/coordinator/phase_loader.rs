@@ -71,6 +71,8 @@ impl PhaseLoader {
             reduces_done: record.results.valid_reduces().map(|(number, ..)| number).collect(),
             attempts: record.results.attempts,
             policy: SchedulingPolicy {
+                owner: record.plan.owner.clone(),
+                priority: options.priority.unwrap_or(0),
                 demand: options.demand(record.plan.memory_bytes),
                 requires_memory: options.memory_limit_bytes.is_some(),
                 required_labels: options.require.clone(),

@@ -46,11 +46,12 @@ impl<S: CoordinatorBackend> Coordinator<S> {
         self.release();
     }
 
-    fn follow_conditions(&mut self) {
-        let Settings { dead_after, drain_grace, .. } = self.backend.settings();
+    pub(super) fn follow_conditions(&mut self) {
+        let Settings { dead_after, drain_grace, preempt_after, .. } = self.backend.settings();
         let drain_states = self.backend.drain_states().into_iter();
         let drain_states = drain_states.map(|(node, departure)| (self.worker_ids.worker(&node), departure)).collect();
-        let conditions = ClusterConditions { dead_after, drain_grace, drain_states };
+        let weights = self.backend.weights();
+        let conditions = ClusterConditions { dead_after, drain_grace, drain_states, preempt_after, weights };
         if self.conditions != conditions {
             self.conditions = conditions.clone();
             self.schedule(SchedulerEvent::ClusterConditions(conditions));

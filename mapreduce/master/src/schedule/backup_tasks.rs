@@ -82,7 +82,7 @@ impl ScheduledJob {
     }
 
     /// Whether the worker has a slot that none of this job's reducers is about to take.
-    fn is_spare(&self, context: &SchedulerContext, kind: TaskKind, worker: WorkerId) -> bool {
+    pub(super) fn is_spare(&self, context: &SchedulerContext, kind: TaskKind, worker: WorkerId) -> bool {
         let reducers = self.worker_uses.get(&worker).map_or(0, |worker_use| worker_use.reducers);
         self.has_free_resources(context, worker)
             && !self.is_reserved(context, worker)

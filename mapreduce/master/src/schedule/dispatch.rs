@@ -1,4 +1,4 @@
-//! Assigns tasks to free slots. The job that uses the fewest slots goes first, and a map waits briefly for a worker
+//! Assigns tasks to free slots. Jobs are asked in the order of their fair shares, and a map waits briefly for a worker
 //! that holds its input (delay scheduling).
 
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
 use chunkmill_mapreduce_state::ids::TaskId;
 
+use super::fair_share::sort_by_turn;
 use super::job::ScheduledJob;
 use super::locality_queue::Preference;
 use super::{Scheduler, SchedulerAction, SchedulerContext, WorkerId};
@@ -13,6 +14,13 @@ use super::{Scheduler, SchedulerAction, SchedulerContext, WorkerId};
 /// A worker waits about one map's time before it takes a map from its rack, within these bounds.
 const LOCALITY_WAIT: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
 const FIRST_LOCALITY_WAIT: Duration = Duration::from_secs(1);
+
+/// Whether a map that lacks its input on a worker waits for a better one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Locality {
+    Awaited,
+    Waived,
+}
 
 impl Scheduler {
     pub(super) fn dispatch(&mut self, heard_from: Option<WorkerId>) {
@@ -37,16 +45,18 @@ impl Scheduler {
             return false;
         }
         let mut jobs: Vec<_> = self.jobs.values_mut().collect();
-        jobs.sort_by_key(|job| (job.slots_used, !job.reservation.workers.contains(&worker), job.last_turn));
+        sort_by_turn(&mut jobs, &self.context, worker);
         let mut are_gpus_reserved = false;
-        for job in jobs {
+        for place in 0..jobs.len() {
+            let (earlier, [job, ..]) = jobs.split_at_mut(place) else { break };
             if are_gpus_reserved && job.policy.demand.gpus > 0 {
                 continue;
             }
-            if job.has_free_resources(&self.context, worker) && job.use_slot(&mut self.context, worker) {
-                self.context.turns += 1;
-                job.last_turn = self.context.turns;
-                job.note_turn(worker);
+            if job.has_free_resources(&self.context, worker)
+                && job.use_slot(&mut self.context, worker, Locality::Awaited)
+            {
+                let siblings = earlier.iter_mut().filter(|other| other.owner == job.owner);
+                siblings.for_each(|other| other.note_passed_over(&self.context));
                 return true;
             }
             if !job.reserve(&self.context, worker) {
@@ -66,22 +76,41 @@ impl Scheduler {
 }
 
 impl ScheduledJob {
-    fn may_start(&self, context: &SchedulerContext) -> bool {
+    pub(super) fn may_start(&self, context: &SchedulerContext) -> bool {
         context.now >= self.not_before && self.awaited.values().all(|&until| context.now >= until)
     }
 
-    fn use_slot(&mut self, context: &mut SchedulerContext, worker: WorkerId) -> bool {
-        if let Some(map) = self.choose_map(context, worker) {
-            self.launch(context, self.map_id(map), worker);
-            return true;
-        }
-        let Some(attempt) = self.ready_reducer(worker) else { return false };
-        self.advance(context, attempt, AttemptPhase::Running);
-        context.actions.push(SchedulerAction::GrantSlot { worker, attempt });
+    fn use_slot(&mut self, context: &mut SchedulerContext, worker: WorkerId, locality: Locality) -> bool {
+        let started = if let Some(map) = self.choose_map(context, worker, locality) {
+            self.launch(context, self.map_id(map), worker)
+        } else if let Some(attempt) = self.ready_reducer(worker) {
+            self.advance(context, attempt, AttemptPhase::Running);
+            context.actions.push(SchedulerAction::GrantSlot { worker, attempt });
+            attempt
+        } else {
+            return false;
+        };
+        self.end_starvation(context, started);
+        self.note_turn(context, worker);
         true
     }
 
-    fn wants_to_map(&self, context: &SchedulerContext) -> bool {
+    /// Starts a task at once on a worker for which it [has one](Self::has_task_for).
+    pub(super) fn use_freed_slot(&mut self, context: &mut SchedulerContext, worker: WorkerId) {
+        let is_used = self.use_slot(context, worker, Locality::Waived);
+        debug_assert!(is_used, "attempts were preempted in vain");
+    }
+
+    pub(super) fn waits_for_slot(&self, context: &SchedulerContext) -> bool {
+        self.ready > 0 || self.wants_to_map(context)
+    }
+
+    pub(super) fn has_task_for(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
+        self.has_map_for(context, worker)
+            || (self.ready_reducer(worker).is_some() && context.registry.is_attached(worker))
+    }
+
+    pub(super) fn wants_to_map(&self, context: &SchedulerContext) -> bool {
         self.idle_maps > 0 && self.needs_maps() && self.may_start(context)
     }
 
@@ -100,7 +129,7 @@ impl ScheduledJob {
             && (self.retry_for(context, worker).is_some() || (has_fresh && self.gets_fresh_maps(context, worker)))
     }
 
-    fn choose_map(&mut self, context: &SchedulerContext, worker: WorkerId) -> Option<u32> {
+    fn choose_map(&mut self, context: &SchedulerContext, worker: WorkerId, locality: Locality) -> Option<u32> {
         if !self.wants_to_map(context) {
             self.worker_use(worker).locality_wait_since = None;
             return None;
@@ -120,7 +149,8 @@ impl ScheduledJob {
             self.map_durations.mean().unwrap_or(FIRST_LOCALITY_WAIT).clamp(LOCALITY_WAIT[0], LOCALITY_WAIT[1]);
         let farther =
             [(Preference::Rack(context.registry.get(worker).rack), timeout), (Preference::Anywhere, timeout * 3 / 2)];
-        farther.into_iter().filter(|&(_, wait)| waited >= wait).find_map(|(preference, _)| self.queue.first(preference))
+        let is_over = |wait| waited >= wait || locality == Locality::Waived;
+        farther.into_iter().filter(|&(_, wait)| is_over(wait)).find_map(|(preference, _)| self.queue.first(preference))
     }
 
     fn wants_reducers(&self, context: &SchedulerContext) -> bool {

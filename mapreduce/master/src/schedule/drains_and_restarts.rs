@@ -24,6 +24,8 @@ impl Scheduler {
     pub(super) fn follow(&mut self, conditions: ClusterConditions) {
         let context = &mut self.context;
         (context.dead_after, context.drain_grace) = (conditions.dead_after, conditions.drain_grace);
+        context.preempt_after = conditions.preempt_after;
+        context.users.set_weights(conditions.weights);
         context.registry.set_drain_states(&conditions.drain_states, context.now);
         context.has_new_work = true;
     }

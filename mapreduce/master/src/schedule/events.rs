@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_state::DrainState;
@@ -12,6 +13,8 @@ use chunkmill_mapreduce_protocol::output_locations::MapOutputLocations;
 use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
 use chunkmill_mapreduce_state::{AttemptSuccess, Attempts, LocalityLevel};
+
+use super::users::Usage;
 
 /// The scheduler's number for a worker. The numbers are small and dense, so that they can index tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -76,6 +79,9 @@ pub struct ClusterConditions {
     pub dead_after: Duration,
     pub drain_grace: Duration,
     pub drain_states: BTreeMap<WorkerId, DrainState>,
+    pub preempt_after: Duration,
+    /// By name, the users whose weight is not the default.
+    pub weights: Arc<BTreeMap<String, u32>>,
 }
 
 /// Either a job's plan tasks, or its maps and reduces.
@@ -108,6 +114,9 @@ pub struct MapSpec {
 /// The options of a job that affect scheduling.
 #[derive(Clone, Debug)]
 pub struct SchedulingPolicy {
+    pub owner: String,
+    /// Among its owner's jobs.
+    pub priority: i32,
     /// What each running attempt takes of its worker.
     pub demand: Resources,
     /// The job asked for that memory, so a worker with less will not do.
@@ -122,6 +131,21 @@ pub struct SchedulingPolicy {
     pub expect_finished_attempts: bool,
     /// The job ran under an earlier leader, so workers that have not yet found this one are awaited briefly too.
     pub resumed: bool,
+}
+
+impl SchedulingPolicy {
+    /// Whether only certain workers will do, however large the others are.
+    pub(super) fn is_constrained(&self) -> bool {
+        self.demand.gpus > 0 || !self.required_labels.is_empty()
+    }
+
+    /// What one running attempt adds to its owner's usage.
+    pub(super) fn usage(&self) -> Usage {
+        Usage {
+            total: self.demand,
+            constrained: if self.is_constrained() { self.demand } else { Resources::default() },
+        }
+    }
 }
 
 /// What the scheduler asks its coordinator to do.

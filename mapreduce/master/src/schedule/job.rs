@@ -5,12 +5,16 @@ use std::time::{Duration, Instant};
 
 use chunkmill_mapreduce_protocol::cache_keys;
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
+use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_state::Attempts;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, TaskId, TaskKind};
 
 use super::locality_queue::LocalityQueue;
 use super::output_announcer::OutputAnnouncer;
-use super::records::{AttemptRecord, FetchFailures, Reservation, TaskDurations, TaskRecord, TaskState, WorkerUse};
+use super::records::{
+    AttemptRecord, FetchFailures, PreemptionRecord, Reservation, TaskDurations, TaskRecord, TaskState, WorkerUse,
+};
+use super::users::UserId;
 use super::{JobFailureCause, MapSpec, PhaseSpec, SchedulerAction, SchedulerContext, SchedulingPolicy, WorkerId};
 use crate::commit::acceptance::CommittedMaps;
 
@@ -21,6 +25,7 @@ pub(super) struct ScheduledJob {
     pub id: JobId,
     pub description_serial: u64,
     pub kind: TaskKind,
+    pub owner: UserId,
     pub policy: SchedulingPolicy,
     pub began: Instant,
     pub maps: Vec<TaskRecord>,
@@ -38,10 +43,16 @@ pub(super) struct ScheduledJob {
     pub idle_reduces: BTreeSet<u32>,
     pub maps_done: u32,
     pub reduces_done: u32,
-    pub slots_used: u32,
-    /// Among jobs that use as many slots, the one that has waited longest is served.
+    /// What its running attempts hold.
+    pub held: Resources,
+    /// Among jobs that hold as much, the one that has waited longest is served.
     pub last_turn: u64,
+    /// Since when it has held nothing, while its owner's turns went to later jobs.
+    pub passed_over_since: Option<Instant>,
     pub shuffling: u32,
+    /// Reducers that wait for a slot.
+    pub ready: u32,
+    pub preemption: PreemptionRecord,
     pub reservation: Reservation,
     /// A worker that could run its tasks when that was last checked.
     pub fits_on: Option<WorkerId>,
@@ -72,6 +83,7 @@ impl ScheduledJob {
             id: phase.job,
             description_serial: phase.description_serial,
             kind: phase.kind,
+            owner: context.users.id_of(&phase.policy.owner),
             policy: phase.policy,
             began: now,
             maps: Vec::with_capacity(maps),
@@ -86,9 +98,12 @@ impl ScheduledJob {
             idle_reduces: (0..phase.reducers).collect(),
             maps_done: 0,
             reduces_done: 0,
-            slots_used: 0,
+            held: Resources::default(),
             last_turn: 0,
+            passed_over_since: None,
             shuffling: 0,
+            ready: 0,
+            preemption: PreemptionRecord::default(),
             reservation: Reservation::default(),
             fits_on: None,
             unfit_since: None,
@@ -173,6 +188,11 @@ impl ScheduledJob {
         (self.committed.count() as usize) < self.maps.len() || !self.idle_reduces.is_empty() || self.shuffling > 0
     }
 
+    /// A quick test, which is false only if no task waits for a slot.
+    pub fn may_want_slot(&self) -> bool {
+        self.ready > 0 || (self.idle_maps > 0 && self.needs_maps())
+    }
+
     /// The one place where a task's state changes, with all that is counted by it.
     pub fn set_state(&mut self, id: TaskId, state: TaskState) {
         let old = std::mem::replace(&mut self.task_mut(id).state, state);
@@ -214,13 +234,14 @@ impl ScheduledJob {
         }
     }
 
-    pub fn launch(&mut self, context: &mut SchedulerContext, task: TaskId, worker: WorkerId) {
+    pub fn launch(&mut self, context: &mut SchedulerContext, task: TaskId, worker: WorkerId) -> AttemptId {
         let attempt = AttemptId { job: self.id, task, serial: context.next_serial };
         context.next_serial = context.next_serial.wrapping_add(1);
         let number = self.task(task).started;
         let phase = if task.kind == TaskKind::Reduce { AttemptPhase::Shuffling } else { AttemptPhase::Running };
         self.enter(context, attempt, AttemptRecord { worker, phase, since: context.now, adopted: false });
         context.actions.push(SchedulerAction::Start { worker, attempt, number });
+        attempt
     }
 
     pub fn enter(&mut self, context: &mut SchedulerContext, id: AttemptId, attempt: AttemptRecord) {
@@ -244,8 +265,11 @@ impl ScheduledJob {
         worker_use.attempts.insert(id);
         worker_use.reducers += u32::from(id.task.kind == TaskKind::Reduce);
         self.shuffling += u32::from(attempt.phase == AttemptPhase::Shuffling);
+        self.ready += u32::from(attempt.phase == AttemptPhase::Ready);
         if attempt.phase == AttemptPhase::Running {
-            self.slots_used += self.policy.demand.cores;
+            self.held = self.held.plus(self.policy.demand);
+            let owner = context.users.get_mut(self.owner);
+            owner.usage = owner.usage.plus(self.policy.usage());
             context.registry.occupy(attempt.worker, self.policy.demand);
         }
     }
@@ -256,8 +280,15 @@ impl ScheduledJob {
         worker_use.attempts.remove(&id);
         worker_use.reducers -= u32::from(id.task.kind == TaskKind::Reduce);
         self.shuffling -= u32::from(attempt.phase == AttemptPhase::Shuffling);
+        self.ready -= u32::from(attempt.phase == AttemptPhase::Ready);
         if attempt.phase == AttemptPhase::Running {
-            self.slots_used -= self.policy.demand.cores;
+            self.held = self.held.minus(self.policy.demand);
+            self.preemption.slot_time += context.now - attempt.since;
+            let owner = context.users.get_mut(self.owner);
+            owner.usage = owner.usage.minus(self.policy.usage());
+            if owner.rescued == Some(id) {
+                (owner.rescued, owner.rescue_ended) = (None, Some(context.now));
+            }
             context.registry.release(attempt.worker, self.policy.demand);
         }
         Some(attempt)

@@ -8,21 +8,28 @@ mod dispatch;
 mod drains_and_restarts;
 mod events;
 mod excluded_workers;
+mod fair_share;
 mod fetch_failures;
 mod finished_attempts;
 mod job;
 mod locality_queue;
 mod lost_workers;
 mod output_announcer;
+mod preemption;
 mod records;
 mod resource_fit;
+mod starvation;
+mod status;
 #[cfg(test)]
 mod tests;
+mod users;
+mod victims;
 mod worker_registry;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use chunkmill_dfs::Settings;
 use chunkmill_mapreduce_protocol::link::{WorkerRegistration, WorkerUpdate};
 use chunkmill_mapreduce_state::Attempts;
 use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
@@ -32,6 +39,8 @@ pub use events::{
     SchedulingPolicy, WorkerHost, WorkerId,
 };
 use job::ScheduledJob;
+pub use status::{ResourceKind, WaitReason};
+use users::Users;
 use worker_registry::WorkerRegistry;
 
 /// How long jobs wait while no worker at all is there.
@@ -49,6 +58,8 @@ struct SchedulerContext {
     now: Instant,
     started: Instant,
     registry: WorkerRegistry,
+    users: Users,
+    preempt_after: Duration,
     dead_after: Duration,
     drain_grace: Duration,
     /// Until then, a worker that has stopped cleanly may be the cause of any loss.
@@ -58,7 +69,7 @@ struct SchedulerContext {
     /// Likewise, those whose free GPUs some job keeps.
     reserved_gpus: BTreeSet<WorkerId>,
     next_serial: u64,
-    /// How many slots have been given out.
+    /// Counts the slots that have been given out, and the searches for one.
     turns: u64,
     actions: Vec<SchedulerAction>,
     /// Work has appeared that any worker might take, not only the one that was heard from.
@@ -73,6 +84,8 @@ impl Scheduler {
             now,
             started: now,
             registry,
+            users: Users::default(),
+            preempt_after: Settings::default().preempt_after,
             dead_after,
             drain_grace: Duration::ZERO,
             restart_until: now,
@@ -153,17 +166,21 @@ impl Scheduler {
         if job.maps_to_load > 0 {
             return drop(self.coming.insert(job.id, job));
         }
+        job.preemption =
+            self.jobs.get_mut(&job.id).map(|earlier| std::mem::take(&mut earlier.preemption)).unwrap_or_default();
         self.stop(job.id);
         for worker in Vec::from_iter(self.context.registry.attached()) {
             job.join(&mut self.context, worker, &[]);
         }
         self.jobs.insert(job.id, job);
+        self.update_top_priorities();
     }
 
     fn stop(&mut self, job: JobId) {
         self.coming.remove(&job);
         if let Some(mut job) = self.jobs.remove(&job) {
             job.kill_all(&mut self.context);
+            self.update_top_priorities();
         }
     }
 
@@ -231,14 +248,19 @@ impl Scheduler {
         self.report_ended_jobs();
         self.dispatch(None);
         self.jobs.values_mut().for_each(|job| job.start_backup_tasks(&mut self.context));
+        self.preempt();
     }
 
     /// Drops the jobs that have a fatal error, and reports them and the complete ones.
     fn report_ended_jobs(&mut self) {
+        let jobs_before = self.jobs.len();
         for (_, mut job) in self.jobs.extract_if(.., |_, job| job.fatal_error.is_some()) {
             job.kill_all(&mut self.context);
             let fail = |fatal_error| SchedulerAction::Fail { job: job.id, fatal_error, attempts: job.attempt_counts };
             self.context.actions.extend(job.fatal_error.take().map(fail));
+        }
+        if self.jobs.len() < jobs_before {
+            self.update_top_priorities();
         }
         for job in self.jobs.values_mut() {
             let complete = job.is_complete();

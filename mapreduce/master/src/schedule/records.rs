@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chunkmill_mapreduce_protocol::failure::FailureCause;
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
-use chunkmill_mapreduce_state::ids::AttemptId;
+use chunkmill_mapreduce_state::ids::{AttemptId, TaskId};
 
 use super::{WorkerHost, WorkerId};
 
@@ -95,6 +95,46 @@ impl FetchFailures {
 pub(super) struct Reservation {
     pub workers: BTreeSet<WorkerId>,
     pub since: Option<Instant>,
+}
+
+/// A job counts as small until its ended attempts have had slots for this long in all.
+const SMALL_JOB_SLOT_TIME: Duration = Duration::from_secs(60);
+
+/// What a job has taken and lost by preemption. It lasts from one phase to the next.
+#[derive(Default)]
+pub(super) struct PreemptionRecord {
+    /// Since when others may have been holding slots that are due to it.
+    pub owed_since: Option<Instant>,
+    first_owed: Option<Instant>,
+    /// It has been owed a slot `preempt-after` or more after it first was.
+    has_waited: bool,
+    pub searched_in_vain: Option<Instant>,
+    /// When it first took a slot.
+    pub first_claim: Option<Instant>,
+    /// The latest reducer that was moved to where a slot can be had.
+    pub moved_reducer: Option<AttemptId>,
+    /// When it last lost an attempt that had GPUs, or to a job that needs them.
+    pub last_gpu_loss: Option<Instant>,
+    pub slot_time: Duration,
+    /// For each task that has been preempted, how long those attempts had run.
+    pub lost_work: BTreeMap<TaskId, Duration>,
+}
+
+impl PreemptionRecord {
+    pub fn note_owed(&mut self, is_owed: bool, now: Instant, preempt_after: Duration) {
+        self.owed_since = is_owed.then(|| self.owed_since.unwrap_or(now));
+        self.has_waited |= is_owed && now - *self.first_owed.get_or_insert(now) >= preempt_after;
+    }
+
+    /// One that has been preempted is not, or two jobs would take one slot from each other in turn.
+    pub fn is_small(&self) -> bool {
+        self.slot_time < SMALL_JOB_SLOT_TIME && self.lost_work.is_empty()
+    }
+
+    /// A small job waits only once, and not for each of its tasks. From then on it also wins ties.
+    pub fn is_favoured(&self) -> bool {
+        self.has_waited && self.is_small()
+    }
 }
 
 /// How long the finished attempts of a kind took.

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use chunkmill_mapreduce_protocol::link::AttemptPhase;
+use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_state::ids::AttemptId;
 
 use super::job::ScheduledJob;
@@ -47,11 +48,15 @@ impl ScheduledJob {
         context.registry.is_attached(worker) && is_in_service && self.fits(context, worker)
     }
 
-    /// Whether one more task fits now. A task that is too large for the worker, but has set no memory limit, runs
-    /// alone.
+    /// Whether one more task fits now.
     pub(super) fn has_free_resources(&self, context: &SchedulerContext, worker: WorkerId) -> bool {
-        let (worker, demand) = (context.registry.get(worker), self.policy.demand);
-        worker.busy.cores == 0 || worker.capacity.minus(worker.busy).holds(demand) > 0
+        let worker = context.registry.get(worker);
+        self.fits_beside(worker.capacity, worker.busy)
+    }
+
+    /// A task that is too large for the worker, but has set no memory limit, runs alone.
+    pub(super) fn fits_beside(&self, capacity: Resources, busy: Resources) -> bool {
+        busy.cores == 0 || capacity.minus(busy).holds(self.policy.demand) > 0
     }
 
     /// Whether one more task would have to wait for a GPU there.
@@ -106,7 +111,9 @@ impl ScheduledJob {
         context.reserved.contains(&worker) || (self.policy.demand.gpus > 0 && context.reserved_gpus.contains(&worker))
     }
 
-    pub(super) fn note_turn(&mut self, worker: WorkerId) {
+    pub(super) fn note_turn(&mut self, context: &mut SchedulerContext, worker: WorkerId) {
+        context.turns += 1;
+        (self.last_turn, context.users.get_mut(self.owner).last_turn) = (context.turns, context.turns);
         self.reservation.workers.remove(&worker);
         self.reservation.since = None;
     }

@@ -23,6 +23,8 @@ pub(super) struct WorkerRegistry {
     /// Workers that are being drained, or have been.
     leaving: BTreeSet<WorkerId>,
     last_departure: Instant,
+    /// The sum over the attached workers that are not drained.
+    capacity: Resources,
 }
 
 #[derive(Clone, Copy)]
@@ -54,15 +56,25 @@ const UNKNOWN: WorkerRecord = WorkerRecord {
     link: None,
 };
 
+impl WorkerRecord {
+    fn offered(&self) -> Resources {
+        if self.link.is_some() && self.availability != WorkerAvailability::Drained { self.capacity } else { NOTHING }
+    }
+}
+
 impl WorkerRegistry {
     pub fn new(now: Instant) -> Self {
         let [attached, free, leaving] = Default::default();
         let (workers, labels, detached) = Default::default();
-        Self { workers, labels, attached, free, detached, leaving, last_departure: now }
+        Self { workers, labels, attached, free, detached, leaving, last_departure: now, capacity: NOTHING }
     }
 
     pub fn get(&self, id: WorkerId) -> WorkerRecord {
         self.workers.get(id.0 as usize).copied().unwrap_or(UNKNOWN)
+    }
+
+    pub fn capacity(&self) -> Resources {
+        self.capacity
     }
 
     pub fn labels(&self, id: WorkerId) -> Option<&Labels> {
@@ -73,7 +85,9 @@ impl WorkerRegistry {
         let index = id.0 as usize;
         self.workers.resize(self.workers.len().max(index + 1), UNKNOWN);
         let worker = &mut self.workers[index];
+        let offered = worker.offered();
         change(worker);
+        self.capacity = self.capacity.minus(offered).plus(worker.offered());
         let mark = |set: &mut BTreeSet<_>, member| if member { set.insert(id) } else { set.remove(&id) };
         mark(&mut self.attached, worker.link.is_some());
         mark(&mut self.free, worker.link.is_some() && worker.busy.cores < worker.capacity.cores);

@@ -55,6 +55,8 @@ impl From<JobServiceError> for Error {
             | JobServiceError::Denied(_)
             | JobServiceError::NotOwner { .. }
             | JobServiceError::NoNodeUp
+            | JobServiceError::BadWeight(_)
+            | JobServiceError::NoSuchPerson(_)
             | JobServiceError::NotAdmitted(_)
             | JobServiceError::CannotReplay { .. }
             | JobServiceError::UnreadableSpec(_) => Self::Refused(error.to_string()),

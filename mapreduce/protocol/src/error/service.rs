@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::PlanError;
 use super::spec::{SpecError, UnreadableSpec};
+use crate::scheduler_status::MAX_WEIGHT;
 
 /// Why the leader did not do what a client asked. The client turns it into an [`Error`](super::Error).
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
@@ -44,6 +45,10 @@ pub enum JobServiceError {
     RequestTooOld,
     #[error("{}", TooLarge)]
     RequestTooLarge,
+    #[error("a weight cannot be {0}; give 1 to {MAX_WEIGHT}")]
+    BadWeight(u32),
+    #[error("there is no user or administrator {0}; see \"chunkmill members\"")]
+    NoSuchPerson(String),
 }
 
 /// What only a job's owner or an administrator may do to it.

@@ -72,6 +72,9 @@ pub struct Attempts {
     pub lost: u32,
     /// Started beside a slow one.
     pub backup: u32,
+    /// Were ended to give their slot to another job.
+    #[serde(default)]
+    pub preempted: u32,
 }
 
 /// Counts of maps by their distance from their input.

@@ -27,14 +27,14 @@ use chunkmill_state::codec::{self, CodecError};
 use chunkmill_state::{Context, Digest, Machine};
 use serde::Deserialize;
 
-use self::results::LoggedCommit;
+use self::results::{AttemptCounts, LoggedCommit};
 use self::spec::{Spec, Stage};
 use crate::dfs_committer::unpin_stored_files;
 use crate::hold::{Pin, place};
 use crate::ids::{JobId, TaskKind};
 use crate::output_committer::publish_staged;
 use crate::{
-    Attempts, Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome, JobRecord, JobRefusal, JobTable,
+    Cluster, ClusterAnswer, JobAnswer, JobCommand, JobFile, JobOutcome, JobRecord, JobRefusal, JobTable,
     OutputCommitter, PublishMode, SUCCESS_FILE, is_within,
 };
 
@@ -44,9 +44,9 @@ const RELEASE: &str = "0.1.0";
 #[derive(Deserialize)]
 enum Command {
     Submit { owner: String, spec: String, uploads: Option<HoldId> },
-    CommitAttempt { job: JobId, commit: Box<LoggedCommit>, attempts: Attempts },
-    Publish { job: JobId, attempts: Attempts },
-    End { job: JobId, outcome: JobOutcome, attempts: Option<Attempts> },
+    CommitAttempt { job: JobId, commit: Box<LoggedCommit>, attempts: AttemptCounts },
+    Publish { job: JobId, attempts: AttemptCounts },
+    End { job: JobId, outcome: JobOutcome, attempts: Option<AttemptCounts> },
 }
 
 /// In version 1 a job chose which lineage to replace only when it ended. So whenever the lineages change, this chooses
@@ -104,7 +104,7 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
             return Ok(JobAnswer::Done);
         }
         Command::CommitAttempt { job, commit, attempts } => {
-            let commit = Box::new(commit.migrate());
+            let (commit, attempts) = (Box::new(commit.migrate()), attempts.migrate());
             let answer =
                 jobs.apply(&mut *dfs.namespace_mut(), context, JobCommand::CommitAttempt { job, commit, attempts });
             let may_conclude = matches!(answer, JobAnswer::Done) && jobs.running.contains(&job);
@@ -114,7 +114,7 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
             (job, JobOutcome::failure("the job has too many maps; raise --split-size".to_owned()), None)
         }
         Command::Publish { job, attempts } => {
-            jobs.edit(job, |record| record.results.attempts = attempts);
+            jobs.edit(job, |record| record.results.attempts = attempts.migrate());
             let Some(record) = jobs.get(job).filter(|record| record.is_complete()) else {
                 return Ok(JobAnswer::Rejected);
             };
@@ -124,7 +124,7 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
                 None,
             )
         }
-        Command::End { job, outcome, attempts } => (job, outcome, attempts),
+        Command::End { job, outcome, attempts } => (job, outcome, attempts.map(AttemptCounts::migrate)),
     };
     Ok(jobs.apply(&mut *dfs.namespace_mut(), context, JobCommand::End { job, outcome, attempts }))
 }

@@ -34,7 +34,14 @@ pub struct StoredResults {
     counter_totals: Vec<i64>,
     maps_hash: MapOutputsDigest,
     counts: ResultCounts,
-    attempts: Attempts,
+    attempts: AttemptCounts,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct AttemptCounts {
+    failed: u32,
+    lost: u32,
+    backup: u32,
 }
 
 #[derive(Deserialize)]
@@ -62,7 +69,22 @@ impl StoredResults {
     pub fn migrate(self) -> TaskResults {
         let Self { committed, skipped, counter_indexes, counter_totals, maps_hash, counts, attempts } = self;
         let committed = BTreeMap::from_iter(committed.into_iter().map(|(task, it)| (task, it.migrate()))).into();
-        TaskResults { committed, skipped, counter_indexes, counter_totals, maps_hash, counts, attempts }
+        TaskResults {
+            committed,
+            skipped,
+            counter_indexes,
+            counter_totals,
+            maps_hash,
+            counts,
+            attempts: attempts.migrate(),
+        }
+    }
+}
+
+impl AttemptCounts {
+    pub fn migrate(self) -> Attempts {
+        let Self { failed, lost, backup } = self;
+        Attempts { failed, lost, backup, preempted: 0 }
     }
 }
 

@@ -103,7 +103,13 @@ impl Migrate for crate::Cluster {
             lineages: lineages.into(),
             ..JobTable::default()
         };
-        Self { dfs: DfsState::migrate(dfs), jobs, drafts: BTreeMap::new(), allowed: BTreeSet::new() }
+        Self {
+            dfs: DfsState::migrate(dfs),
+            jobs,
+            drafts: BTreeMap::new(),
+            allowed: BTreeSet::new(),
+            weights: Default::default(),
+        }
     }
 }
 

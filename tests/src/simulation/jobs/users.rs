@@ -101,6 +101,7 @@ impl World {
             timeout: timeout_ms.map(Duration::from_millis),
             no_backup_tasks: self.rng.u8(..4) == 0,
             incremental: reducers == 0 && number % 2 == 0,
+            priority: Some(number as i32 / 2),
             ..SubmitOptions::default()
         };
         JobSpec { description, shipped_files: Vec::new(), options }

@@ -2,7 +2,7 @@
 
 mod browser;
 mod chromium;
-mod http;
+pub mod http;
 mod served;
 
 use chunkmill_tests::Cluster;

@@ -1,6 +1,6 @@
 //! One job: how far it is, how it went, and where the time and the bytes went.
 
-use chunkmill_mapreduce::{JobReport, JobState};
+use chunkmill_mapreduce::{Attempts, JobReport, JobState};
 use chunkmill_mapreduce_master::history::timeline::{Flow, JobTimeline};
 use chunkmill_mapreduce_server::overview::JobView;
 use chunkmill_streaming::Script;
@@ -29,6 +29,7 @@ pub fn job(job: &JobView) -> HtmlPage {
                 }
             }
         }
+        @if let Some(what) = &report.waiting_for { p.alert.warn { "Waiting for " (what) "." } }
         @for warning in &report.warnings { p.alert.warn { (warning) } }
         (tiles(report))
         @match &job.timeline {
@@ -50,8 +51,8 @@ fn tiles(report: &JobReport) -> Markup {
         let records = report.counter("task", records).max(0) as u64;
         tile(label, size(flow.read(&report.counters)), count(records, "record"))
     };
-    let (failed, lost, backup) = (report.attempts.failed, report.attempts.lost, report.attempts.backup);
-    let extra = u64::from(failed) + u64::from(lost) + u64::from(backup);
+    let Attempts { failed, lost, backup, preempted, .. } = report.attempts;
+    let extra: u64 = [failed, lost, backup, preempted].into_iter().map(u64::from).sum();
     html! {
         div.tiles {
             (progress("Maps", "map", report.maps_done, report.maps))
@@ -59,7 +60,7 @@ fn tiles(report: &JobReport) -> Markup {
             (flow("Input", Flow::Input, "map_input_records"))
             (flow("Shuffled", Flow::Shuffle, "reduce_input_records"))
             (flow("Output", Flow::Output, "output_records"))
-            (tile("Extra attempts", number(extra), format!("{failed} failed · {lost} lost · {backup} backup")))
+            (tile("Extra attempts", number(extra), format!("{failed} failed · {lost} lost · {backup} backup · {preempted} preempted")))
         }
     }
 }

@@ -29,6 +29,7 @@ pub const GIB: u64 = 1 << 30;
 /// For each slot.
 pub const WORKER_MEMORY: u64 = 2 * GIB;
 pub const GRACE_MS: u64 = 30_000;
+pub const PREEMPT_AFTER_MS: u64 = 3000;
 const TICK_MS: u64 = 50;
 
 pub fn map(number: u32) -> TaskId {
@@ -47,9 +48,22 @@ pub fn label(key: &str, value: &str) -> Labels {
     Labels([(key.to_owned(), value.to_owned())].into())
 }
 
+pub fn job_id(number: u64) -> JobId {
+    JobId { number, era: 0 }
+}
+
+/// A job of this user with more maps than any story finishes, and no backups.
+pub fn backlog(number: u64, owner: &str) -> PhaseSpec {
+    let mut phase = PhaseSpec { job: job_id(number), ..job(1000, 0) };
+    (phase.policy.owner, phase.policy.backup_tasks) = (owner.to_owned(), false);
+    phase
+}
+
 pub fn job(maps: u32, reducers: u32) -> PhaseSpec {
     let shape = |number: u32| MapSpec { bytes: 1 << 20, hosts: Vec::new(), split_key: number.into(), committed: None };
     let policy = SchedulingPolicy {
+        owner: "ada".to_owned(),
+        priority: 0,
         demand: Resources { cores: 1, memory_bytes: GIB, gpus: 0 },
         requires_memory: false,
         required_labels: Labels::default(),
@@ -100,7 +114,7 @@ pub struct Scenario {
     /// What workers have that join from now on.
     pub gpus: u32,
     pub labels: Labels,
-    scheduler: Scheduler,
+    pub scheduler: Scheduler,
     slots: u32,
     pub links: BTreeMap<WorkerId, LinkId>,
     links_made: u64,
@@ -221,9 +235,21 @@ impl Scenario {
     }
 
     pub fn depart(&mut self, drain_states: &[(WorkerId, DrainState)]) {
-        let [dead_after, drain_grace] = [DEAD_AFTER_MS, GRACE_MS].map(Duration::from_millis);
         let drain_states = drain_states.iter().copied().collect();
-        self.handle(SchedulerEvent::ClusterConditions(ClusterConditions { dead_after, drain_grace, drain_states }));
+        self.handle(SchedulerEvent::ClusterConditions(ClusterConditions { drain_states, ..usual_conditions() }));
+    }
+
+    pub fn set_weight(&mut self, user: &str, weight: u32) {
+        let weights = BTreeMap::from([(user.to_owned(), weight)]).into();
+        self.handle(SchedulerEvent::ClusterConditions(ClusterConditions { weights, ..usual_conditions() }));
+    }
+
+    /// The job's attempts that have a slot, oldest first.
+    pub fn running_of(&self, job: JobId) -> Vec<AttemptId> {
+        let own = self.live.iter().filter(|(id, live)| id.job == job && live.phase == AttemptPhase::Running);
+        let mut own = Vec::from_iter(own.map(|(&id, _)| id));
+        own.sort_by_key(|id| id.serial);
+        own
     }
 
     pub fn released(&self) -> Vec<WorkerId> {
@@ -366,6 +392,12 @@ impl Scenario {
             if let SchedulerAction::Fail { fatal_error, .. } = action { Some(fatal_error) } else { None }
         })
     }
+}
+
+fn usual_conditions() -> ClusterConditions {
+    let [dead_after, drain_grace, preempt_after] =
+        [DEAD_AFTER_MS, GRACE_MS, PREEMPT_AFTER_MS].map(Duration::from_millis);
+    ClusterConditions { dead_after, drain_grace, preempt_after, ..ClusterConditions::default() }
 }
 
 pub fn ended(attempt: AttemptId, outcome: AttemptOutcome) -> WorkerUpdate {
