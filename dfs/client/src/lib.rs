@@ -32,13 +32,14 @@ pub use admin::members::MembersExt;
 pub use chunk_requests::ChunkExt;
 pub use error::Error;
 pub use namespace::batches::BatchExt;
+pub use namespace::quotas::QuotaExt;
 pub use read::chunk_fetch::ChunkFetch;
 pub use read::fingerprint::Fingerprint;
 pub use read::reader::{ReadExt, Reader, ReaderExt};
 pub use s3_objects::Objects;
 pub use write::chunk_upload::{UploadError, upload_chunk};
 pub use write::pack::Pack;
-pub use write::writer::{WriteOptions, Writer};
+pub use write::writer::{WriteOptions, Writer, WriterExt};
 
 /// Sends a request, and unwraps the one variant of the response that fits it.
 macro_rules! ask {

@@ -6,7 +6,7 @@ use chunkmill_common::rpc::Protocol;
 use chunkmill_dfs_state::s3::{ObjectAnswer, ObjectRead, PutOptions};
 use chunkmill_dfs_state::{
     Change, ChangeOutcome, ChunkId, Commit, DfsPath, Entry, FileDescription, Hidden, HoldId, Member, PackCommit, Page,
-    Place, Refusal, Settings, TrashEntry, Usage, WriteId, WriteTarget,
+    Place, QuotaStatus, Refusal, Settings, TrashEntry, Usage, WriteId, WriteTarget,
 };
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,11 @@ pub enum MetadataRequest {
     Follow(Vec<ClaimedExtent>),
     CommitObject(Commit, PutOptions),
     ScratchHolders,
+    /// Asks whether a write of this many bytes would fit its quotas now.
+    CheckQuota {
+        target: WriteTarget,
+        bytes: u64,
+    },
 }
 
 /// A question that the namespace alone answers.
@@ -113,6 +118,9 @@ pub enum NamespaceQuery {
     /// Answered with the first of the files, and perhaps more. The client asks again for the rest.
     DescribeEach(Vec<DfsPath>),
     Object(ObjectRead),
+    Quotas {
+        after: Option<DfsPath>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -136,6 +144,9 @@ pub enum MetadataResponse {
     Followed(Vec<ClaimedExtent>),
     Object(ObjectAnswer),
     ScratchHolders(Vec<ScratchHolder>),
+    Quotas(Page<QuotaStatus>),
+    /// How many bytes more would fit, if a quota limits them.
+    QuotaLeft(Option<u64>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -147,6 +158,8 @@ pub struct OpenedWrite {
     pub required: u8,
     /// A chain for the first chunk. It is absent if too few nodes are available, and `Allocate` then says why.
     pub chain: Option<Chain>,
+    /// How many bytes would fit now, if a quota limits them.
+    pub quota_left: Option<u64>,
 }
 
 /// Asks for a chain of nodes for one chunk. It is as long as `replicas` if it can be, and never shorter than required.

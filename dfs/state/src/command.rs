@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::s3::{self, ObjectChange};
 use crate::{
     ChangeOutcome, Commit, CompactionStep, CopyProgress, DfsPath, Grants, HoldId, IfExists, InvitationCommand,
-    LogPosition, Member, NodeAddress, PackCommit, Place, Refusal, Removal, Settings, WriteTarget,
+    LogPosition, Member, NodeAddress, PackCommit, Place, Quota, Refusal, Removal, Settings, WriteTarget,
 };
 
 /// One entry of the file system's log.
@@ -117,6 +117,17 @@ pub enum Change {
         if_exists: IfExists,
     },
     Object(ObjectChange),
+    /// Sets the limits that `quota` has, and keeps any other.
+    SetQuota {
+        path: DfsPath,
+        quota: Quota,
+    },
+    /// Lifts the limits that are named.
+    ClearQuota {
+        path: DfsPath,
+        space: bool,
+        files: bool,
+    },
 }
 
 /// An administrator's change to the cluster. Settings are logged in their canonical form.

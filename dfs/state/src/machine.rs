@@ -5,7 +5,7 @@ use alloc::string::String;
 
 use chunkmill_state::Machine;
 
-use crate::{DfsAnswer, DfsCommand, DfsState, HoldId};
+use crate::{DfsAnswer, DfsCommand, DfsState, HoldId, Place, QuotaUse, Refusal, WriteTarget};
 
 /// A state machine that contains a [`DfsState`], and passes the file system's commands on to it.
 pub trait DfsMachine: Machine {
@@ -25,6 +25,27 @@ pub trait DfsMachine: Machine {
     /// The id of the job that each of these holds belongs to.
     fn job_holds(&self) -> BTreeMap<HoldId, String> {
         BTreeMap::new()
+    }
+
+    /// If a file at this place in a hold is a job's output: the job's output folder, and its size with what has been
+    /// committed so far and with this file empty.
+    fn job_output_of(&self, _file: &Place) -> Option<(Place, QuotaUse)> {
+        None
+    }
+
+    /// Checks that a write of `bytes` would fit the quotas where it is going to end up, so that one that cannot stops
+    /// early. Nothing is reserved. Returns how many bytes more would fit, if there is a limit.
+    fn check_write_quota(&self, target: &WriteTarget, bytes: u64) -> Result<Option<u64>, Refusal> {
+        let (DfsState { namespace, s3, .. }, place) = (self.dfs(), &target.place);
+        if place.hold.is_none() || !namespace.has_quotas() {
+            return namespace.check_write_quota(target, bytes);
+        }
+        match s3.uploads.destination_of(namespace, place).or_else(|| self.job_output_of(place)) {
+            Some((destination, rest)) => {
+                namespace.check_quota(&destination, rest + QuotaUse { space: bytes, files: 0 })
+            }
+            None => Ok(None),
+        }
     }
 }
 

@@ -189,6 +189,8 @@ impl DfsState {
             Change::RenewHold { hold, lifetime } => namespace.renew_lease(hold, lifetime)?,
             Change::DropHold(hold) => namespace.end_lease(hold),
             Change::Release => namespace.release(),
+            Change::SetQuota { path, quota } => namespace.set_quota(&path, quota)?,
+            Change::ClearQuota { path, space, files } => namespace.clear_quota(&path, space, files)?,
 
             Change::Enroll(member) => members.enroll(member)?,
             Change::SetGrants { name, grants } => members.set_grants(&name, grants)?,

@@ -9,7 +9,9 @@ use chunkmill_mapreduce_master::outside::{MixedTree, OutsideListing};
 use chunkmill_mapreduce_master::plan::{pin_batches, plan_submission};
 use chunkmill_mapreduce_protocol::error::PlanError;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
-use chunkmill_mapreduce_state::{Cluster, DraftId, JobAnswer, JobRefusal, PinBatch, PlannedJob, SubmissionCommand};
+use chunkmill_mapreduce_state::{
+    Cluster, DraftId, JobAnswer, JobRefusal, PinBatch, PlannedJob, SubmissionCommand, check_output_quota,
+};
 
 use crate::DfsTree;
 use crate::access;
@@ -105,6 +107,9 @@ fn plan(
     let planned = MixedTree::run(&DfsTree(dfs), outside, |tree| {
         plan_submission((jobs, tree, dfs.settings()), owner, spec, uploads)
     })?;
+    if planned.is_some() {
+        check_output_quota(dfs.namespace(), &spec.options.output).map_err(JobRefusal::Denied)?;
+    }
     Ok(planned.map(|(job, inputs)| (job, member.cloned(), pin_batches(&inputs))))
 }
 

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::{HoldId, IfExists, Namespace, Place, Refusal, Removal};
 
 use crate::hold::{ATTEMPTS, COLLECTION, INPUTS, attempt_place, collected, place};
-use crate::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE};
+use crate::{Inputs, JobFile, OutputCommitter, OutputState, SUCCESS_FILE, output_quota};
 
 const STAGE_ATTRIBUTE: &str = "pipeline-stage";
 
@@ -41,6 +41,10 @@ impl OutputCommitter for Namespace {
         self.can_create_folder(&place(None, path)?, IfExists::ReplaceAnything).map_err(to_message)
     }
 
+    fn check_merge(&self, hold: Option<HoldId>, output: &str, names: (&[String], &[String])) -> Result<(), String> {
+        if self.has_quotas() { output_quota::check_merge(self, hold, output, names) } else { Ok(()) }
+    }
+
     fn reuse(&mut self, hold: Option<HoldId>, path: &str, stamp: u128, name: &str) -> Result<(), String> {
         let source = place(None, path)?;
         if JobFile::from(self.describe(&source).map_err(to_message)?).stamp != stamp {
@@ -72,7 +76,9 @@ impl OutputCommitter for Namespace {
 
     fn publish(&mut self, hold: Option<HoldId>, name: Option<&str>, to: &str, replace: bool) -> Result<(), String> {
         let if_exists = if replace { IfExists::ReplaceAnything } else { IfExists::Refuse };
-        self.rename(&collected(hold, name.unwrap_or_default())?, &place(None, to)?, if_exists).map_err(to_message)
+        // A name is published only in a merge, which has been checked as a whole.
+        let rename = if name.is_some() { Self::rename_past_quotas } else { Self::rename };
+        rename(self, &collected(hold, name.unwrap_or_default())?, &place(None, to)?, if_exists).map_err(to_message)
     }
 
     fn remove(&mut self, path: &str) {

@@ -30,6 +30,10 @@ pub trait OutputCommitter {
     fn inspect_output(&self, output: &str) -> OutputState;
     /// Checks that the path's parents allow a folder to be put there. What is at the path itself is ignored.
     fn check_parents(&self, path: &str) -> Result<(), String>;
+    /// Checks that the quotas allow removing some names from the output, and replacing others by the collection's.
+    fn check_merge(&self, _hold: Option<HoldId>, _output: &str, _names: (&[String], &[String])) -> Result<(), String> {
+        Ok(())
+    }
     /// Copies the file at `path`, which was seen to have this stamp, into the collection. An error is only the cause.
     fn reuse(&mut self, hold: Option<HoldId>, path: &str, stamp: u128, name: &str) -> Result<(), String>;
     /// Moves a file from an attempt's folder into the collection, unless its name is taken there.
@@ -62,6 +66,7 @@ pub(crate) fn publish_staged(
     };
     // Check every destination before anything is moved.
     replaced.iter().try_for_each(|name| tree.check_parents(&format!("{output}/{name}")))?;
+    tree.check_merge(hold, output, (removed, replaced))?;
     removed.iter().for_each(|name| tree.remove(&format!("{output}/{name}")));
     replaced.iter().try_for_each(|name| tree.publish(hold, Some(name), &format!("{output}/{name}"), true))?;
     mark.map_or(Ok(()), |mark| tree.set_mark(output, mark))

@@ -10,7 +10,7 @@ use chunkmill_state::codec::{CodecError, Format};
 use chunkmill_state::{Context, Digest, DigestHasher, Machine};
 
 use crate::submission::check_rights;
-use crate::{Cluster, ClusterAnswer, ClusterCommand, DEFAULT_WEIGHT, JobAnswer, JobOutcome, v1};
+use crate::{Cluster, ClusterAnswer, ClusterCommand, DEFAULT_WEIGHT, JobAnswer, JobOutcome, output_quota, v1};
 
 impl From<DfsState> for Cluster {
     fn from(dfs: DfsState) -> Self {
@@ -168,5 +168,9 @@ impl DfsMachine for Cluster {
 
     fn job_holds(&self) -> BTreeMap<dfs::HoldId, String> {
         self.jobs.all().filter_map(|job| Some((job.hold?, job.id.to_string()))).collect()
+    }
+
+    fn job_output_of(&self, file: &Place) -> Option<(Place, dfs::QuotaUse)> {
+        output_quota::output_of(&self.jobs, self.dfs.namespace(), file)
     }
 }

@@ -36,6 +36,7 @@ mod pages;
 mod paths;
 mod pipelines;
 mod plan_tasks;
+mod quotas;
 mod recovery;
 mod releases;
 mod replay;

@@ -13,7 +13,7 @@ use chunkmill_dfs_client::MembersExt;
 use chunkmill_dfs_protocol::ticket::ChunkQuery;
 use chunkmill_dfs_protocol::{Allocation, ClaimedExtent, MetadataProtocol, MetadataRequest, NamespaceQuery};
 use chunkmill_dfs_state::s3::{EntityTag, ObjectChange, ObjectKey, ObjectRead, Precondition, PutOptions};
-use chunkmill_dfs_state::{Change, Commit, CopyProgress, Grants, Member, PackCommit, PackedFile, WriteTarget};
+use chunkmill_dfs_state::{Change, Commit, CopyProgress, Grants, Member, PackCommit, PackedFile, Quota, WriteTarget};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -80,6 +80,8 @@ async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
         (Owner, Change::RenewHold { hold, lifetime: DEADLINE }),
         (Admin, Change::SetSettings(settings)),
         (Admin, Change::Release),
+        (Admin, Change::SetQuota { path: path("/data/file"), quota: Quota::default() }),
+        (Admin, Change::ClearQuota { path: path("/data"), space: true, files: true }),
         (Admin, Change::Enroll(Member::new("owner", Role::Admin, Grants::default()))),
         (Admin, Change::SetGrants { name: "ada".into(), grants: Grants::default() }),
         (Admin, Change::Revoke("gone".into())),
@@ -105,6 +107,7 @@ async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
         (Admin, NamespaceQuery::StatEach(vec![path("/data/file"), path("/secret")])),
         (Reader, NamespaceQuery::DescribeEach(vec![path("/data/file")])),
         (Admin, NamespaceQuery::DescribeEach(vec![path("/data/file"), path("/secret")])),
+        (Outsider, NamespaceQuery::Quotas { after: None }),
         (Node, NamespaceQuery::Settings),
         (Admin, NamespaceQuery::Members),
         (Reader, NamespaceQuery::Object(ObjectRead::Content(path("/data/file")))),
@@ -112,6 +115,7 @@ async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
     ];
     let others = [
         (Writer, MetadataRequest::OpenWrite { target: target(absent()), near: None }),
+        (Writer, MetadataRequest::CheckQuota { target: target(absent()), bytes: 1 }),
         (Owner, MetadataRequest::Allocate { write, wanted: Allocation::new(1, 1) }),
         (Reader, MetadataRequest::OpenFile(place())),
         (Node, MetadataRequest::Locate(vec![ChunkQuery::from(chunk)])),

@@ -9,6 +9,8 @@ use crate::LOG_TARGET;
 
 /// S3 itself is never full, so it has no code for that.
 const FULL: &str = "InsufficientStorage";
+/// Nor has it quotas. This is Ceph's code, which comes with 403, so that clients do not retry.
+const OVER_QUOTA: &str = "QuotaExceeded";
 
 pub trait ToS3Result<T> {
     fn to_s3(self) -> S3Result<T>;
@@ -41,8 +43,10 @@ fn s3_error_of(error: &Error) -> S3Error {
         _ => (Code::InternalError, error.to_string()),
     };
     let mut converted = S3Error::with_message(code, printable(&message));
-    if converted.code().as_str() == FULL {
-        converted.set_status_code(StatusCode::INSUFFICIENT_STORAGE);
+    match converted.code().as_str() {
+        FULL => converted.set_status_code(StatusCode::INSUFFICIENT_STORAGE),
+        OVER_QUOTA => converted.set_status_code(StatusCode::FORBIDDEN),
+        _ => {}
     }
     if converted.status_code().is_none_or(|status| status.is_server_error()) {
         tracing::warn!(target: LOG_TARGET, %error, "a request failed");
@@ -73,6 +77,7 @@ fn code_of(refusal: &Refusal) -> Code {
             Code::KeyTooLongError
         }
         Refusal::Path(_) | Refusal::Invalid(_) => Code::InvalidArgument,
+        _ if refusal.is_over_quota() => Code::Custom(OVER_QUOTA.into()),
         Refusal::Occupied(_) => Code::BucketAlreadyExists,
         Refusal::FileTooLarge(_) => Code::EntityTooLarge,
         Refusal::AttributesTooLarge(_) => Code::MetadataTooLarge,

@@ -9,6 +9,7 @@ mod local_tree;
 mod merge_plan;
 mod naming;
 mod parquet;
+mod quota_check;
 mod remote;
 mod transfer;
 mod upload;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 
 pub(crate) use commands::list::shown;
 
-use self::commands::{append, get, health, list, put, rearrange, remove, show, space, sync};
+use self::commands::{append, get, health, list, put, quota, rearrange, remove, show, space, sync};
 use crate::cli::{self, ClusterOption, Stop};
 pub(crate) use local_target::check_parent;
 pub(crate) use remote::{any_matches, expand};
@@ -59,6 +60,8 @@ enum DfsSubcommand {
     Test(list::TestArgs),
     Du(space::DuArgs),
     Df(space::DfArgs),
+    #[command(subcommand)]
+    Quota(quota::QuotaCommand),
     Mkdir(rearrange::MkdirArgs),
     Mv(rearrange::MvArgs),
     Cp(rearrange::CpArgs),
@@ -123,6 +126,7 @@ async fn dispatch(client: &chunkmill_dfs::Client, command: DfsSubcommand) -> any
         DfsSubcommand::Test(test) => test.run(client).await,
         DfsSubcommand::Du(du) => du.run(client).await,
         DfsSubcommand::Df(df) => df.run(client).await,
+        DfsSubcommand::Quota(quota) => quota.run(client).await,
         DfsSubcommand::Mkdir(mkdir) => mkdir.run(client).await,
         DfsSubcommand::Mv(mv) => mv.run(client).await,
         DfsSubcommand::Cp(cp) => cp.run(client).await,

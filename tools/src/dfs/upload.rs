@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chunkmill_dfs::{Client, DfsPath, EntryKind, HoldId, Place, WriteOptions};
-use chunkmill_dfs_client::Pack;
+use chunkmill_dfs_client::{Pack, WriterExt};
 
 use super::batch::{self, FileBatch};
 use super::local_tree::{self, PIPE_SIZE, STANDARD_INPUT};
@@ -75,6 +75,9 @@ impl Uploader<'_> {
         let source = open(item).await?.map_err(unreadable)?;
         self.progress.set_message(path.to_string());
         let mut writer = self.client.create(place, self.options).await?;
+        if item.size != PIPE_SIZE {
+            writer.check_quota(item.size).await?;
+        }
         writer.write_from(source, |bytes| self.progress.inc(bytes)).await?.map_err(unreadable)?;
         writer.finish().await?;
         Ok(())

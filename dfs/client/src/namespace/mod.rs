@@ -3,3 +3,4 @@
 pub(crate) mod batches;
 mod changes;
 mod listing;
+pub(crate) mod quotas;

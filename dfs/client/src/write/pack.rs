@@ -39,6 +39,7 @@ impl Pack {
     pub async fn write(self, client: &Client, hold: Option<HoldId>, options: WriteOptions) -> Result<(), Error> {
         let Some((first, _)) = self.files.first() else { return Ok(()) };
         let mut writer = client.create(Place::new(hold, first.clone()), options).await?;
+        writer.skip_quota_checks();
         writer.write(&self.bytes).await?;
         let files = self.describe(writer.chunk_size() as usize);
         let commit = |commit| async {

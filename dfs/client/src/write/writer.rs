@@ -6,14 +6,14 @@ use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use chunkmill_common::task::OwnedTask;
-use chunkmill_dfs_protocol::OpenedWrite;
 use chunkmill_dfs_protocol::transfer::{ChunkPiece, MAX_CHUNK_BYTES, PIECE_BYTES, PieceBuffer};
+use chunkmill_dfs_protocol::{MetadataRequest, OpenedWrite};
 use chunkmill_dfs_state::{Commit, Extent, IfExists, Place, Refusal, WRITE_LEASE, WriteId, WriteTarget, WrittenChunk};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::chunk_upload::{ChunkUpload, UploadError};
-use crate::{ChunkExt, Client, Error};
+use crate::{ChunkExt, Client, Error, ask};
 
 /// The most chunks that one writer has in flight, however small they are.
 const CHUNKS_IN_FLIGHT: usize = 8;
@@ -58,6 +58,8 @@ pub struct Writer {
     /// The finished chunks, each with the time at which it was acknowledged.
     written: Vec<(WrittenChunk, Instant)>,
     length: u64,
+    /// The length that last fitted the quotas, if any limits it. The writer asks again before it sends more.
+    quota_length: Option<u64>,
     stamp: Box<Xxh3>,
     /// Set during each call, and left set by a call that fails or is cancelled.
     is_broken: bool,
@@ -110,6 +112,7 @@ impl Client {
         Ok(Writer {
             lease: Lease::new(self.clone(), opened.write),
             target,
+            quota_length: opened.quota_left,
             opened,
             gathering: None,
             open_chunk: None,
@@ -132,6 +135,19 @@ impl Client {
     /// Adds a record to the end of a file, which is made if it is missing; see [`IfExists::Append`].
     pub async fn append(&self, place: impl Into<Place>, record: &[u8]) -> Result<(), Error> {
         self.write(place, WriteOptions::default().if_exists(IfExists::Append), record).await
+    }
+}
+
+/// What a caller that knows the file's length can do with it.
+#[easy_ext::ext(WriterExt)]
+pub impl Writer {
+    /// Fails if a file of this length would exceed a quota. It asks the master only if that seems so.
+    async fn check_quota(&mut self, length: u64) -> Result<(), Error> {
+        if self.quota_length.is_some_and(|fitted| length > fitted) {
+            let request = MetadataRequest::CheckQuota { target: self.target.clone(), bytes: length };
+            self.quota_length = ask!(self.lease.client, request, QuotaLeft)?.map(|left| length.saturating_add(left));
+        }
+        Ok(())
     }
 }
 
@@ -186,6 +202,11 @@ impl Writer {
 
     pub(crate) fn chunk_size(&self) -> u32 {
         self.opened.chunk_size
+    }
+
+    /// Leaves the quotas to the commit, for bytes that are not all the target's.
+    pub(crate) fn skip_quota_checks(&mut self) {
+        self.quota_length = None;
     }
 
     /// As [`Writer::finish`], but `commit` sends the request that closes the write.
@@ -243,6 +264,7 @@ impl Writer {
     }
 
     async fn send(&mut self, piece: ChunkPiece) -> Result<(), Error> {
+        self.check_quota(self.length + u64::from(piece.length())).await?;
         while self.in_flight.front().is_some_and(|oldest| oldest.upload.is_finished()) {
             self.await_oldest().await?;
         }

@@ -27,7 +27,9 @@ impl Rights<'_> {
         match request {
             MetadataRequest::Change(change) => self.check_change(change),
             MetadataRequest::Read(read) => self.check_read(read),
-            MetadataRequest::OpenWrite { target, .. } => self.write(&target.place),
+            MetadataRequest::OpenWrite { target, .. } | MetadataRequest::CheckQuota { target, .. } => {
+                self.write(&target.place)
+            }
             MetadataRequest::Allocate { write, .. } => self.own(write.hold()),
             // A commit names its chunks by their numbers in the write, so it cannot take in anybody else's.
             MetadataRequest::Commit(commit) => self.own(commit.write.hold()).and(self.write(&commit.target.place)),
@@ -77,6 +79,8 @@ impl Rights<'_> {
             Change::RenewHold { hold, .. } | Change::DropHold(hold) => self.own(*hold),
             Change::SetSettings(_)
             | Change::Release
+            | Change::SetQuota { .. }
+            | Change::ClearQuota { .. }
             | Change::Enroll(_)
             | Change::SetGrants { .. }
             | Change::Revoke(_) => self.admin(),
@@ -95,7 +99,7 @@ impl Rights<'_> {
             NamespaceQuery::DescribeEach(paths) => paths.iter().try_for_each(|path| self.read(&path.into())),
             NamespaceQuery::Glob { pattern, .. } => self.glob(pattern),
             // A user is shown only what that user may read.
-            NamespaceQuery::Trash { .. } | NamespaceQuery::Object(_) => self.person(),
+            NamespaceQuery::Trash { .. } | NamespaceQuery::Object(_) | NamespaceQuery::Quotas { .. } => self.person(),
             NamespaceQuery::Settings => Ok(()),
             NamespaceQuery::Members => self.admin(),
         }

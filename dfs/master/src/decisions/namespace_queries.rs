@@ -32,6 +32,11 @@ pub(crate) fn answer(dfs: &DfsState, requester: &Member, read: &NamespaceQuery) 
             MetadataResponse::Trash(namespace.trash_for(requester, after.as_ref()).take(PAGE_WEIGHT).collect())
         }
         NamespaceQuery::Object(read) => MetadataResponse::Object(dfs.read_object(&requester.name, read)?),
+        NamespaceQuery::Quotas { after } => {
+            let items = Vec::from_iter(namespace.quotas_for(requester, after.as_ref()).take(PAGE_WEIGHT));
+            let next = items.get(PAGE_WEIGHT - 1).map(|last| last.path.clone());
+            MetadataResponse::Quotas(Page::new(items, next))
+        }
         NamespaceQuery::Settings => MetadataResponse::Settings(*dfs.settings()),
         NamespaceQuery::Members => MetadataResponse::Members(dfs.members().iter().cloned().collect()),
     })

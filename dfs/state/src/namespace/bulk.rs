@@ -6,9 +6,10 @@ use alloc::vec::Vec;
 
 use super::Namespace;
 use super::inode::{Attributes, FileInode};
+use super::quotas::Content;
 use crate::{
     BATCH_PATHS, BadRequest, DfsPath, Entry, EntryKind, Extent, FileDescription, HoldId, IfExists, PACK_FILES,
-    PackCommit, PackedFile, Page, Place, Refusal, WriteTarget,
+    PackCommit, PackedFile, Page, Place, QuotaUse, Refusal, WriteTarget,
 };
 
 impl Namespace {
@@ -24,6 +25,8 @@ impl Namespace {
             self.check_target(&place.with_path(file.path.clone()), EntryKind::File, *if_exists)?;
         }
         let shares = share_out(&chunks, files).ok_or(BadRequest::PackLengths)?;
+        let content = |extents: &Vec<Extent>| Content::New(QuotaUse::file(Extent::length_of(extents)));
+        self.check_quotas(files.iter().map(|file| place.with_path(file.path.clone())).zip(shares.iter().map(content)))?;
         for whole in &chunks {
             self.chunks.seal(whole.chunk, whole.length, replicas);
         }
@@ -41,7 +44,8 @@ impl Namespace {
         check_apart(paths)?;
         let moves = || paths.iter().map(|path| (Place::in_hold(hold, path.clone()), Place::from(path)));
         moves().try_for_each(|(from, to)| self.check_transfer(&from, &to, if_exists).map(drop))?;
-        moves().try_for_each(|(from, to)| self.rename(&from, &to, if_exists))
+        self.check_move_quotas([], moves())?;
+        moves().try_for_each(|(from, to)| self.rename_past_quotas(&from, &to, if_exists))
     }
 
     /// The entries of the paths that exist.

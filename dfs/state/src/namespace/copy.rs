@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::edit::check_reach;
 use super::inode::{FileInode, Inode};
+use super::quotas::Content;
 use super::{Namespace, STEP_BUDGET};
-use crate::{BadRequest, CopyProgress, DfsPath, EntryKind, Hidden, HoldId, IfExists, Place, Refusal};
+use crate::{BadRequest, CopyProgress, DfsPath, EntryKind, Hidden, HoldId, IfExists, Place, QuotaUse, Refusal};
 
 /// How long a half-made copy waits for its next step.
 const STEP_LEASE: Duration = Duration::from_secs(120);
@@ -44,6 +45,7 @@ impl Namespace {
     pub fn copy_file(&mut self, from: &Place, to: &Place, if_exists: IfExists) -> Result<(), Refusal> {
         let file = self.find_file(from)?;
         self.check_transfer(from, to, if_exists)?;
+        self.check_quota(to, QuotaUse::file(file.length()))?;
         self.add_copy(to, file);
         Ok(())
     }
@@ -61,6 +63,7 @@ impl Namespace {
         let (hold, mut copying) = match progress {
             None if matches!(source, Inode::File(_)) => return self.copy_file(from, to, if_exists).map(|()| None),
             None => {
+                self.check_quotas([(to.clone(), Content::Stored(source))])?;
                 let settled = DigestedMap::default();
                 (
                     self.create_hold(owner, None),
@@ -86,7 +89,10 @@ impl Namespace {
             return Ok(Some(CopyProgress { hold, after }));
         }
         // The source may have been deeper at the first step than it is now.
-        check_reach(&to.path, self.tree.reach(&self.find(&hold.into())?))?;
+        let copy = self.find(&hold.into())?;
+        check_reach(&to.path, self.tree.reach(&copy))?;
+        // Other changes may have used the quota up since the first step.
+        self.check_quotas([(to.clone(), Content::Stored(copy))]).inspect_err(|_| self.drop_hold(hold))?;
         let root = self.take_hold(hold).ok_or(Refusal::HoldGone(hold))?;
         self.attach(to, Inode::Folder(root));
         Ok(None)

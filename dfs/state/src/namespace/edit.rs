@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 use super::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PART_TABLE_ATTRIBUTE, PathBounds};
 use super::{Namespace, STEP_BUDGET};
 use crate::{
-    ChunkState, DfsPath, EntryKind, Extent, Hidden, IfExists, MAX_REPLICAS, PathError, Place, Refusal, Removal, Stamp,
-    abbreviate,
+    ChunkState, DfsPath, EntryKind, Extent, Hidden, IfExists, MAX_REPLICAS, PathError, Place, QuotaUse, Refusal,
+    Removal, Stamp, abbreviate,
 };
 
 const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
@@ -27,6 +27,7 @@ impl Namespace {
             Some(EntryKind::Folder) => {}
             Some(EntryKind::File) => return Err(Refusal::NotAFolder(place.clone())),
             None => {
+                self.check_quota(place, QuotaUse::FOLDER)?;
                 let folder = self.tree.new_folder(self.now);
                 self.attach(place, Inode::Folder(folder));
             }
@@ -58,6 +59,7 @@ impl Namespace {
 
     pub fn create_empty_file(&mut self, place: &Place, if_exists: IfExists) -> Result<(), Refusal> {
         self.check_target(place, EntryKind::File, if_exists)?;
+        self.check_quota(place, QuotaUse::file(0))?;
         self.add_file(
             place,
             FileInode::new(self.now, Stamp::default(), self.policy.replicas, Vec::new(), Attributes::new()),
@@ -75,6 +77,7 @@ impl Namespace {
     ) -> Result<bool, Refusal> {
         check_replicas(replicas)?;
         self.check_target(place, EntryKind::File, IfExists::Refuse)?;
+        self.check_quota(place, QuotaUse::file(Extent::length_of(extents)))?;
         let is_whole = self.keeps(extents);
         if is_whole {
             self.add_file(place, FileInode::new(self.now, stamp, replicas, extents.to_vec(), Attributes::new()));
@@ -94,6 +97,15 @@ impl Namespace {
 
     /// Moves a file or a tree to exactly `to`, making its parents.
     pub fn rename(&mut self, from: &Place, to: &Place, if_exists: IfExists) -> Result<(), Refusal> {
+        if self.has_quotas() {
+            self.check_transfer(from, to, if_exists)?;
+            self.check_move_quotas([], [(from.clone(), to.clone())])?;
+        }
+        self.rename_past_quotas(from, to, if_exists)
+    }
+
+    /// As [`Self::rename`], for one step of a change that has passed [`Self::check_move_quotas`] as a whole.
+    pub fn rename_past_quotas(&mut self, from: &Place, to: &Place, if_exists: IfExists) -> Result<(), Refusal> {
         self.check_transfer(from, to, if_exists)?;
         if from.path.is_root() {
             return Err(Refusal::Root);

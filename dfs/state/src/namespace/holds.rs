@@ -191,7 +191,7 @@ impl Namespace {
         match self.holds.remove(id)?.purpose {
             HoldKind::Write { .. } => self.chunks.touch(ChunkEvent::Write(WriteId(id.0))),
             HoldKind::Scratch { .. } => self.ended_holds.push(id),
-            HoldKind::Trash { .. } => {}
+            HoldKind::Trash { from, .. } => self.quotas.forget_trash(&from, id),
         }
         root
     }
@@ -202,8 +202,8 @@ impl Namespace {
     }
 
     fn next_expired(&self, now: Uptime) -> Option<HoldId> {
-        let &((expires, id), ()) = self.holds.by_expiry.iter().next()?;
-        (expires <= now && !self.in_safe_mode()).then_some(id)
+        let expired = self.holds.by_expiry.iter().next().filter(|((expires, _), ())| *expires <= now);
+        expired.map(|((_, id), ())| *id).or_else(|| self.quotas.next_excess_trash()).filter(|_| !self.in_safe_mode())
     }
 
     /// Whether a sweep at `now` would find work.

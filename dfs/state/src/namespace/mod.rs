@@ -1,4 +1,4 @@
-//! The part of the state that holds files: the tree, the chunks that files refer to, holds and the trash.
+//! The part of the state that holds files: the tree, the chunks that files refer to, holds, the trash and quotas.
 //!
 //! Every method either succeeds or changes nothing, and every command does bounded work.
 
@@ -11,6 +11,8 @@ mod edit;
 mod holds;
 mod inode;
 mod log_history;
+mod quota_table;
+mod quotas;
 mod read;
 mod trash;
 mod tree;
@@ -33,6 +35,7 @@ pub use self::holds::HoldOwner;
 use self::holds::Holds;
 pub(crate) use self::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PART_TABLE_ATTRIBUTE};
 use self::log_history::LogHistory;
+use self::quota_table::QuotaTable;
 pub(crate) use self::tree::InodeTree;
 use crate::{HoldId, Settings, Space, Timestamp, Uptime};
 
@@ -61,6 +64,7 @@ pub struct Namespace {
     compaction: Compaction,
     /// The last backup that version 1 took.
     v1_backup: Option<v1::V1Backup>,
+    quotas: QuotaTable,
 }
 
 /// The two settings that decide what a change to the namespace does.
@@ -93,6 +97,7 @@ impl Digest for Namespace {
         self.chunks.feed(hasher);
         self.copies.iter().for_each(|(hold, copying)| copying.feed(hasher.add(hold)));
         self.compaction.feed(hasher);
+        self.quotas.feed(hasher);
     }
 }
 

@@ -17,11 +17,7 @@ impl Namespace {
 
     pub(crate) fn find(&self, place: &Place) -> Result<Inode, Refusal> {
         let root = Inode::Folder(self.root_of(place)?);
-        let found = place.path.names().try_fold(&root, |inode, name| match inode {
-            Inode::Folder(folder) => self.tree.get(*folder, name),
-            Inode::File(_) => None,
-        });
-        found.cloned().ok_or_else(|| Refusal::NotFound(place.clone()))
+        self.tree.descend(&root, place.path.names()).cloned().ok_or_else(|| Refusal::NotFound(place.clone()))
     }
 
     pub(crate) fn find_file(&self, place: &Place) -> Result<FileInode, Refusal> {

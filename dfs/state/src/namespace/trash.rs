@@ -25,6 +25,7 @@ impl Namespace {
         let root = self.tree.new_folder(self.now);
         let purpose = HoldKind::Trash { from: place.path.clone(), removed: self.now, root };
         let hold = self.add_hold(Some(self.uptime + self.policy.trash_for), purpose);
+        self.quotas.add_trash(&place.path, hold, self.tree.usage(&inode).into());
         self.attach(&place_in_trash(hold, &place.path, &place.path).expect("the root is never removed"), inode);
     }
 
@@ -70,13 +71,16 @@ impl Namespace {
             let versions = self.holds.trash_by_path.iter_from(&(removed.clone(), HoldId(LogPosition::default())));
             versions.map(|(key, ())| key).take_while(move |(from, _)| *from == removed)
         });
-        let places = removals.filter_map(|(removed, hold)| Some((*hold, place_in_trash(*hold, removed, path)?)));
-        let latest = places.filter(|(_, place)| self.find(place).is_ok()).max();
-        let (hold, place) = latest.ok_or_else(|| Refusal::NotInTrash(path.clone()))?;
+        let places =
+            removals.filter_map(|(removed, hold)| Some((*hold, place_in_trash(*hold, removed, path)?, removed)));
+        let latest = places.filter(|(_, place, _)| self.find(place).is_ok()).max();
+        let (hold, place, removed) = latest.ok_or_else(|| Refusal::NotInTrash(path.clone()))?;
+        let (removed, size) = (removed.clone(), self.usage(&place)?);
         if self.find(&path.into()).is_ok() {
             return Err(Refusal::Occupied(path.into()));
         }
         self.rename(&place, &path.into(), IfExists::Refuse)?;
+        self.quotas.shrink_trash(&removed, hold, size.into());
         if place.path.names().count() == 1 {
             self.drop_hold(hold);
         }

@@ -65,6 +65,14 @@ impl InodeTree {
         self.names.get(&(folder, name.into()))
     }
 
+    /// What these names lead to from `top`.
+    pub fn descend<'a, 'n>(&'a self, top: &'a Inode, mut names: impl Iterator<Item = &'n str>) -> Option<&'a Inode> {
+        names.try_fold(top, |inode, name| match inode {
+            Inode::Folder(folder) => self.get(*folder, name),
+            Inode::File(_) => None,
+        })
+    }
+
     /// Swaps a file's record for one of the same length.
     pub fn rewrite(&mut self, folder: FolderId, name: &str, file: FileInode) {
         self.names.insert((folder, name.into()), Inode::File(file));

@@ -79,6 +79,7 @@ impl Namespace {
             copies,
             compaction: Compaction { forwarding, ..Compaction::default() },
             v1_backup: backup,
+            quotas: Default::default(),
         }
     }
 

@@ -20,6 +20,7 @@ impl Namespace {
     /// Makes or lengthens the file, and closes the write.
     pub fn commit(&mut self, commit: &Commit) -> Result<(), Refusal> {
         let (replicas, extents) = self.check_commit(commit)?;
+        self.check_write_quota(&commit.target, Extent::length_of(&extents))?;
         if self.appended_file(&commit.target).is_some() {
             self.append(&commit.target.place, &extents, commit.stamp)?;
         } else {

@@ -16,7 +16,7 @@ use super::types::{
 };
 use super::{metadata, part_table};
 use crate::namespace::{FileInode, Inode, PART_TABLE_ATTRIBUTE};
-use crate::{DfsPath, Extent, HoldId, LogPosition, Namespace, ObjectRefusal, Place, Refusal, Timestamp};
+use crate::{DfsPath, Extent, HoldId, LogPosition, Namespace, ObjectRefusal, Place, QuotaUse, Refusal, Timestamp};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Uploads {
@@ -46,6 +46,13 @@ impl Uploads {
         if let Some(open) = self.by_hold.remove(&hold) {
             self.by_path.remove(&(open.path.to_string(), hold));
         }
+    }
+
+    /// The object that a part is for, and its size with all the other parts.
+    pub fn destination_of(&self, namespace: &Namespace, part: &Place) -> Option<(Place, QuotaUse)> {
+        let (hold, bytes) = (part.hold?, |place: &Place| namespace.usage(place).map_or(0, |usage| usage.bytes));
+        let open = self.by_hold.get(&hold)?;
+        Some(((&open.path).into(), QuotaUse::file(bytes(&hold.into()).saturating_sub(bytes(part)))))
     }
 
     pub(super) fn begin(
@@ -89,6 +96,7 @@ impl Uploads {
             ends.push(ends.last().unwrap_or(&0) + part.length());
         }
         check_put(namespace, who, &upload.path, condition)?;
+        namespace.check_quota(&target, QuotaUse::file(Extent::length_of(&extents)))?;
         let stamp = stamps.digest128().into();
         let headers = described.map_or(&open.headers, |described| &described.headers);
         metadata::check_headers(headers, &target)?;

@@ -4,6 +4,7 @@ mod copies;
 mod invitations;
 mod model;
 mod objects;
+mod quotas;
 mod rules;
 mod secrets;
 

@@ -128,6 +128,31 @@ pub enum Refusal {
     /// The client turns this into [`Refusal::Invalid`].
     #[error("the master cannot use the request: {0}")]
     BadRequest(#[from] BadRequest),
+    /// In bytes, counting one replica of each file.
+    #[error(
+        "the quota of {path} would be exceeded: it uses {} of {}, and this needs at least {} more; remove files \
+         there, or ask an administrator for more with \"dfs quota set\"",
+        bytesize::ByteSize(*.used),
+        bytesize::ByteSize(*.limit),
+        bytesize::ByteSize(*.needed)
+    )]
+    SpaceQuota { path: DfsPath, used: u64, limit: u64, needed: u64 },
+    #[error(
+        "the quota of {path} would be exceeded: it uses {used} of {limit} files and folders, and this needs at least \
+         {needed} more; remove files there, or ask an administrator for more with \"dfs quota set\""
+    )]
+    FileQuota { path: DfsPath, used: u64, limit: u64, needed: u64 },
+    #[error("{0} has no quota of its own; see \"dfs quota ls\"")]
+    NoQuota(DfsPath),
+    #[error("{0} folders have a quota, which is the limit; remove some with \"dfs quota clear\"")]
+    TooManyQuotas(usize),
+}
+
+impl Refusal {
+    /// Whether a folder's quota has refused the change.
+    pub fn is_over_quota(&self) -> bool {
+        matches!(self, Self::SpaceQuota { .. } | Self::FileQuota { .. })
+    }
 }
 
 /// The rule that a malformed request breaks. It is stored like a [`Refusal`], so new variants go at the end.

@@ -299,6 +299,7 @@ fn failure(error: chunkmill_dfs::Error) -> Failure {
     let cause = match error {
         // The master found every node full, so no retry would help. Its message mentions the trash.
         Refused(Refusal::DisksFull { .. }) => FailureCause::Job,
+        Refused(ref refusal) if refusal.is_over_quota() => FailureCause::Job,
         Network(_) | Unreadable { .. } | Unwritable { .. } | NoSpace { .. } => FailureCause::Storage,
         Refused(Refusal::TooFewNodes { .. } | Refusal::AwaitingReports | Refusal::CopiesLost(_)) => {
             FailureCause::Storage

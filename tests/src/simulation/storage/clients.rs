@@ -13,6 +13,8 @@ use super::{Checked, Event, World};
 const NAMES: u8 = 12;
 /// Most appends go to the first few names. Nothing else changes the very first, so that any backup must bring it back.
 const LOGS: u8 = 2;
+/// In a run with quotas, two names of three lie in these folders.
+pub(super) const FOLDERS: [&str; 2] = ["/q", "/r"];
 const CHUNK_BYTES: usize = 100;
 const RETRY_MS: u64 = 300;
 const TRIES: u32 = 5;
@@ -34,8 +36,9 @@ pub(super) struct Write {
     avoid: Vec<String>,
 }
 
-fn place_of(name: u8) -> Place {
-    DfsPath::parse(&format!("/{name}")).expect("the path is sound").into()
+fn place_of(name: u8, has_quotas: bool) -> Place {
+    let folder = FOLDERS.get(usize::from(name % 3)).filter(|_| has_quotas && name > 0).unwrap_or(&"");
+    DfsPath::parse(&format!("{folder}/{name}")).expect("the path is sound").into()
 }
 
 impl World {
@@ -51,8 +54,11 @@ impl World {
         }
         let pause_ms = self.rng.u64(..450);
         self.after(pause_ms, Event::NewRequest);
-        let (place, to, if_exists) =
-            (place_of(self.rng.u8(1..NAMES)), place_of(self.rng.u8(1..NAMES)), IfExists::ReplaceFile);
+        let (place, to, if_exists) = (
+            place_of(self.rng.u8(1..NAMES), self.has_quotas),
+            place_of(self.rng.u8(1..NAMES), self.has_quotas),
+            IfExists::ReplaceFile,
+        );
         // With one replica, corruption would lose data through no fault of the master's.
         let (caller, replicas) = ("user".to_owned(), self.rng.u8(2..=3));
         let open = |place, if_exists| {
@@ -65,7 +71,7 @@ impl World {
             2..4 => Change::Remove { place, removal: Removal::default().skip_trash(self.rng.bool()) },
             4..6 => Change::SetReplicas { place, replicas, after: None },
             6..9 => {
-                let log = if self.rng.u8(..4) == 0 { place } else { place_of(self.rng.u8(..LOGS)) };
+                let log = if self.rng.u8(..4) == 0 { place } else { place_of(self.rng.u8(..LOGS), self.has_quotas) };
                 return (0..self.rng.u8(1..5)).for_each(|_| self.ask(open(log.clone(), IfExists::Append)));
             }
             _ => return self.ask(open(place, if_exists)),
@@ -73,7 +79,7 @@ impl World {
         self.ask(DfsCommand::Change { caller, change });
     }
 
-    fn ask(&mut self, command: DfsCommand) {
+    pub(super) fn ask(&mut self, command: DfsCommand) {
         let request = Box::new(ClientRequest { number: self.event_queue.added, command });
         self.after(1, Event::Request { request, tries: 0 });
     }
@@ -89,9 +95,12 @@ impl World {
             let given = self.masters.log.apply(wall_ms, id, request.command.clone());
             if self.oracle.answered(&request, &given)? {
                 self.count("repeated request");
-            } else if given.is_ok() {
-                let changed = self.oracle.files.apply(&request.command, &self.contents);
-                changed.iter().for_each(|path| self.backups.note_change(path));
+            } else {
+                self.check_quota_answer(&request.command, &given)?;
+                if given.is_ok() {
+                    let changed = self.oracle.files.apply(&request.command, &self.contents);
+                    changed.iter().for_each(|path| self.backups.note_change(path));
+                }
             }
             answer = Some(given).filter(|_| !self.network_fault());
         }
@@ -131,7 +140,7 @@ impl World {
                 let (head, tail) = bytes.split_at(length.min(CHUNK_BYTES - write.unsent.len() % CHUNK_BYTES));
                 let parts = [head, tail].into_iter().filter(|part| !part.is_empty());
                 let parts = parts.map(|part| (part.len() as u32, crc32fast::hash(part))).collect();
-                write.files.push(PackedFile { path: place_of(name).path, stamp: 0.into(), parts });
+                write.files.push(PackedFile { path: place_of(name, self.has_quotas).path, stamp: 0.into(), parts });
                 write.unsent.extend(bytes);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chunkmill_dfs::{ChunkId, DfsPath, Extent, FileDescription, Hidden, IfExists};
-use chunkmill_dfs_state::{Change, ChunkState, Commit, DfsCommand};
+use chunkmill_dfs_state::{Change, ChunkState, Commit, DfsCommand, Quota, QuotaUse};
 
 use super::{Checked, World};
 
@@ -18,7 +18,10 @@ pub(super) struct File {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Files(BTreeMap<DfsPath, File>);
+pub(super) struct Files {
+    by_path: BTreeMap<DfsPath, File>,
+    pub quotas: BTreeMap<DfsPath, Quota>,
+}
 
 impl Contents {
     pub fn read(&self, extents: &[Extent]) -> Result<Vec<u8>, String> {
@@ -39,9 +42,15 @@ impl Contents {
 }
 
 impl Files {
+    /// No folder of the simulation has another in it.
+    pub fn use_of(&self, folder: &DfsPath) -> QuotaUse {
+        let within = self.by_path.iter().filter(|(path, _)| path.starts_with(folder));
+        QuotaUse { files: within.clone().count() as u64, space: within.map(|(_, file)| file.bytes.len() as u64).sum() }
+    }
+
     /// Records a command that succeeded. Returns the paths at which it has removed or replaced any bytes.
     pub fn apply(&mut self, command: &DfsCommand, contents: &Contents) -> Vec<DfsPath> {
-        let files = &mut self.0;
+        let files = &mut self.by_path;
         let new = |commit: &Commit, bytes| File { replicas: commit.target.replicas.unwrap_or_default(), bytes };
         let changes = match command {
             DfsCommand::Commit(commit) if commit.target.if_exists == IfExists::Append => {
@@ -66,6 +75,14 @@ impl Files {
                     files.entry(place.path.clone()).and_modify(|file| file.replicas = *replicas);
                     Vec::new()
                 }
+                Change::SetQuota { path, quota } => {
+                    self.quotas.insert(path.clone(), *quota);
+                    Vec::new()
+                }
+                Change::ClearQuota { path, .. } => {
+                    self.quotas.remove(path);
+                    Vec::new()
+                }
                 _ => Vec::new(),
             },
             _ => Vec::new(),
@@ -85,7 +102,7 @@ impl World {
     }
 
     pub(super) fn check_files(&mut self) -> Checked {
-        let (found, told) = (self.described_files(), &self.oracle.files.0);
+        let (found, told) = (self.described_files(), &self.oracle.files.by_path);
         if !found.iter().map(|file| &file.path).eq(told.keys()) {
             return Err(format!("the namespace has {found:?}, but clients were told of {:?}", told.keys()));
         }

@@ -14,6 +14,7 @@ mod log;
 mod master;
 mod node;
 mod oracle;
+mod quotas;
 #[cfg(test)]
 mod tests;
 
@@ -56,6 +57,7 @@ enum Event {
     RollBack,
     Release,
     NewRequest,
+    ChangeQuota,
     Request {
         request: Box<ClientRequest>,
         tries: u32,
@@ -101,6 +103,7 @@ struct World {
     event_queue: EventQueue<Event>,
     /// The percentage of messages that are lost. As many again are delayed, and as many are duplicated.
     unreliability: u32,
+    has_quotas: bool,
     masters: Masters,
     nodes: Vec<Node>,
     contents: Contents,
@@ -120,6 +123,7 @@ impl World {
             clock_skew_ms: 0,
             event_queue: EventQueue::default(),
             unreliability: rng.choice([0, 3, 15]).unwrap_or_default(),
+            has_quotas: seed % 4 == 3,
             masters: Masters::new(&mut rng),
             nodes,
             contents: Contents::default(),
@@ -133,6 +137,9 @@ impl World {
         }
         (0..world.nodes.len()).for_each(|node| world.after(0, Event::Restart { node }));
         world.after(FAULT_PHASE_MS, Event::Recover);
+        if world.has_quotas {
+            world.after(0, Event::ChangeQuota);
+        }
         // Half the runs take an early backup and roll back late, so that many backups are old when they are restored.
         if world.rng.bool() {
             let (early_ms, late_ms) =
@@ -173,6 +180,7 @@ impl World {
             Event::RollBack => return self.roll_back(),
             Event::Release => self.release(),
             Event::NewRequest => self.new_request(),
+            Event::ChangeQuota => self.change_quota(),
             Event::Request { request, tries } => return self.serve_request(*request, tries),
             Event::WriteStep(write) => self.write_step(*write),
             Event::Beat { node, timer } => self.beat(node, timer),

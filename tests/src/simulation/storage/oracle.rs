@@ -150,6 +150,7 @@ impl World {
         let mut chunks = std::mem::take(&mut self.oracle.changed_on_disk);
         if std::mem::take(&mut self.oracle.namespace_changed) {
             self.check_files()?;
+            self.check_quota_use()?;
             for (chunk, history) in &mut self.oracle.targets {
                 let target = target(self.masters.log.machine().namespace().chunk_state(*chunk));
                 if history.last().is_none_or(|(_, last)| *last != target) {

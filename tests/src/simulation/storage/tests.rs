@@ -9,7 +9,8 @@ fn storage_survives_its_seeds() {
     let masters = ["repeated request", "deposed reply", "restore", "old copy", "release"];
     let compaction = ["pack", "append", "compacted again", "failed compaction", "backup older than a compaction"];
     let search = ["adopted in safe mode", "adopted after release", "discarded", "search ended"];
-    seeds::sweep(run, &[&repairs[..], &masters, &compaction, &search].concat());
+    let quotas = ["write over quota", "pack over quota", "move or copy over quota"];
+    seeds::sweep(run, &[&repairs[..], &masters, &compaction, &search, &quotas].concat());
 }
 
 #[test]

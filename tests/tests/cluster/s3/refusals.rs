@@ -2,6 +2,7 @@
 
 use chunkmill_tests::random_bytes;
 
+use super::checksums::list_of;
 use super::{start, start_with};
 
 #[test]
@@ -56,4 +57,34 @@ fn a_full_cluster_answers_507() {
     let (cluster, _gateway, s3) = start_with("--capacity 1MiB");
     s3.ask("PUT /b/x", &[], &random_bytes(1, 2 << 20)).refused_with(507, "InsufficientStorage");
     assert!(!cluster.exists("/b/x"));
+}
+
+#[test]
+fn a_quota_holds_for_objects_copies_parts_and_markers() {
+    let (cluster, _gateway, s3) = start();
+    cluster.dfs(["quota", "set", "/b", "--space", "1000", "--files", "2"]).succeeds();
+    let is_over = |reply: super::wire::Reply| {
+        assert!(reply.all("Message")[0].contains("the quota of /b would be exceeded"));
+        reply.refused_with(403, "QuotaExceeded");
+    };
+    let id = &s3.bare("POST /b/joined?uploads=").all("UploadId")[0];
+    let part = |number| s3.ask(&format!("PUT /b/joined?partNumber={number}&uploadId={id}"), &[], &[0; 600]);
+    part(1).is(200);
+    let list = list_of(&[(part(1).is(200).header("etag"), "")]);
+    is_over(part(2));
+
+    s3.ask("PUT /b/x", &[], &[0; 600]).is(200);
+    s3.ask("PUT /b/x", &[], &[1; 1000]).is(200);
+    let complete = || s3.ask(&format!("POST /b/joined?uploadId={id}"), &[], list.as_bytes());
+    is_over(complete());
+    is_over(s3.ask("PUT /b/y", &[], b"1"));
+    is_over(s3.ask("PUT /b/y", &[("x-amz-copy-source", "b/x")], b""));
+    is_over(s3.bare("PUT /b/d/e/"));
+    // The stated length is enough for the refusal, so no body need be sent.
+    is_over(s3.begin("PUT /b/y", &[("expect", "100-continue")], 1 << 30, "UNSIGNED-PAYLOAD").reply());
+    assert_eq!(cluster.ls("/b"), ["/b/x"]);
+
+    s3.bare("DELETE /b/x").is(204);
+    complete().is(200);
+    assert_eq!(cluster.cat("/b/joined"), [0; 600]);
 }

@@ -1,7 +1,7 @@
 //! PutObject and the deletion of objects, and the code that writes any request's body into a file.
 
 use chunkmill_dfs::{IfExists, Place, WriteOptions, Writer};
-use chunkmill_dfs_client::Objects;
+use chunkmill_dfs_client::{Objects, WriterExt};
 use chunkmill_dfs_state::s3::{EntityTag, ObjectChange, Precondition, PutOptions};
 use futures_util::{StreamExt, stream};
 use hyper::HeaderMap;
@@ -47,8 +47,9 @@ pub async fn begin(
     length: u64,
     extra_bytes: u64,
 ) -> S3Result<(Writer, Option<OwnedSemaphorePermit>)> {
-    let writer =
+    let mut writer =
         context.objects()?.0.create(place, WriteOptions::default().if_exists(IfExists::ReplaceFile)).await.to_s3()?;
+    writer.check_quota(length).await.to_s3()?;
     let memory = context.gateway.uploads.take(Objects::memory_of(&writer, length) + extra_bytes).await?;
     Ok((writer, memory))
 }

@@ -5,6 +5,7 @@ pub mod get;
 pub mod health;
 pub mod list;
 pub mod put;
+pub mod quota;
 pub mod rearrange;
 pub mod remove;
 pub mod show;

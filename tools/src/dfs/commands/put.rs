@@ -13,8 +13,8 @@ use crate::dfs::local_tree::{self, STANDARD_INPUT};
 use crate::dfs::merge_plan::{self, CopyItem};
 use crate::dfs::naming::{self, CopySource};
 use crate::dfs::remote::{self, dfs_path};
-use crate::dfs::transfer;
 use crate::dfs::upload::{self, CLEANUP_LIMIT, Uploader};
+use crate::dfs::{quota_check, transfer};
 
 /// How long the files of a put that was killed take up space.
 const HOLD_LIFETIME: Duration = Duration::from_secs(600);
@@ -56,6 +56,7 @@ impl PutArgs {
                 .send_alone(file, IF_INTERRUPTED)
                 .await;
         }
+        quota_check::check(client, &items).await?;
         let mut interrupts = Interrupts::catch()?;
         let hold = client.create_hold(HOLD_LIFETIME).await?;
         let uploader = Uploader { client, hold: Some(hold), options, progress: &progress };

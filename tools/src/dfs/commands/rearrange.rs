@@ -4,8 +4,8 @@ use anyhow::ensure;
 use chunkmill_dfs::{Client, DfsPath, Entry, EntryKind, Refusal};
 
 use crate::dfs::merge_plan::{self, CopyItem};
-use crate::dfs::naming;
 use crate::dfs::remote::{self, dfs_path};
+use crate::dfs::{naming, quota_check};
 
 /// Make folders
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ impl MvArgs {
 
 /// Copy files and folders within the DFS
 ///
-/// A copy shares its bytes with the original, so it is quick and takes no space. A folder that is copied to a new
+/// A copy shares its bytes with the original, so it is quick and takes no disk space. A folder that is copied to a new
 /// name is a snapshot: it shows the original as it was at one moment.
 #[derive(clap::Args)]
 pub struct CpArgs {
@@ -105,7 +105,11 @@ impl CpArgs {
                 items.push(top);
             }
         }
-        for item in merge_plan::plan(&items, self.force, async |paths| remote::kinds_at(client, paths).await).await? {
+        let steps = merge_plan::plan(&items, self.force, async |paths| remote::kinds_at(client, paths).await).await?;
+        if steps.len() > 1 {
+            quota_check::check(client, &items).await?;
+        }
+        for item in steps {
             client.copy(&item.source.path, dfs_path(&item.target)?, remote::if_exists(self.force)).await?;
         }
         Ok(())

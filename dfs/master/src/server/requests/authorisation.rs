@@ -42,7 +42,10 @@ impl<M: DfsMachine> ActiveLeader<M> {
 
     /// Confirms leadership before returning a refusal, because a refusal is final and must not be stale. An approval
     /// needs no confirmation here, since the work that follows it asks a majority anyway.
-    async fn unless_deposed<T>(&self, decision: Result<T, Refusal>) -> Result<Result<T, Refusal>, NotLeader> {
+    pub(super) async fn unless_deposed<T>(
+        &self,
+        decision: Result<T, Refusal>,
+    ) -> Result<Result<T, Refusal>, NotLeader> {
         if decision.is_err() {
             self.confirm().await?;
         }

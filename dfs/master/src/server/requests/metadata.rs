@@ -77,6 +77,9 @@ impl<M: DfsMachine> ActiveLeader<M> {
             MetadataRequest::Allocate { write, wanted } => {
                 MetadataResponse::Chain(self.allocate(requester, write, &wanted).await?)
             }
+            MetadataRequest::CheckQuota { target, bytes } => {
+                MetadataResponse::QuotaLeft(self.check_quota(&target, bytes).await?)
+            }
             MetadataRequest::Commit(commit) => {
                 MetadataResponse::Changed(self.commit(id, commit, DfsCommand::Commit).await?)
             }
@@ -187,6 +190,11 @@ impl<M: DfsMachine> ActiveLeader<M> {
         Ok(self.issuer(requester).writing(write, nodes))
     }
 
+    /// A stale approval does no harm, since the entry that adds the bytes to the folder checks again.
+    async fn check_quota(&self, target: &WriteTarget, bytes: u64) -> Result<Option<u64>, RequestError> {
+        Ok(self.unless_deposed(self.log().peek(|machine| machine.check_write_quota(target, bytes))).await??)
+    }
+
     async fn open_write(
         &self,
         requester: &Requester<'_>,
@@ -194,6 +202,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
         target: WriteTarget,
         near: Option<String>,
     ) -> Result<OpenedWrite, RequestError> {
+        let quota_left = self.check_quota(&target, 0).await?;
         let replicas = self.log().peek(|machine| machine.dfs().namespace().copies_for(&target));
         let ChangeOutcome::Write(write) =
             self.propose(Some(id), DfsCommand::OpenWrite { caller: requester.member.name.clone(), target }).await??
@@ -213,6 +222,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
                 replicas,
                 required: settings.required_copies(replicas),
                 chain,
+                quota_left,
             }
         }))
     }
