@@ -1,10 +1,10 @@
-//! Maintenance requests from administrators to the leader: settings, drains, balancing and disks.
+//! Maintenance requests from administrators to the leader: settings, drains, balancing, disks and the audit log.
 
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::io_error::IoError;
 use chunkmill_common::rpc::Protocol;
-use chunkmill_dfs_state::{AdminOperation, DrainState, Refusal};
+use chunkmill_dfs_state::{AdminOperation, AuditFilter, AuditPage, DrainState, Refusal};
 use serde::{Deserialize, Serialize};
 
 use crate::ErrorText;
@@ -48,7 +48,15 @@ pub enum MaintenanceRequest {
     Operate(AdminOperation),
     DrainProgress(String),
     BalanceProgress,
-    UseDisk { node: String, path: String },
+    UseDisk {
+        node: String,
+        path: String,
+    },
+    /// Asks for the records that follow the id `after`.
+    Audit {
+        filter: AuditFilter,
+        after: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +64,7 @@ pub enum MaintenanceResponse {
     Done,
     Drain(DrainProgress),
     Balance(BalanceProgress),
+    Audit(AuditPage),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

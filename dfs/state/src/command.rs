@@ -46,6 +46,11 @@ pub enum DfsCommand {
     /// The request to balance with this serial number is complete.
     Balanced(u64),
     CommitObject(Commit, s3::PutOptions),
+    /// As `Operate`, naming the administrator for the audit log.
+    OperateAs {
+        caller: String,
+        operation: AdminOperation,
+    },
 }
 
 /// What applying a command gives its proposer.

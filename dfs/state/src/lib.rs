@@ -1,7 +1,7 @@
 //! The replicated state of Chunkmill's file system, and every type that it stores.
 //!
-//! [`DfsState`] composes five parts, each in its own folder: the [`Namespace`] of files, the [`MemberTable`], the
-//! [`NodeTable`], [`s3`] and the [`Settings`].
+//! [`DfsState`] composes six parts, each in its own folder: the [`Namespace`] of files, the [`MemberTable`], the
+//! [`NodeTable`], [`s3`], the [`Settings`] and the [`AuditLog`].
 //!
 //! Nothing here makes plans: the leader expands patterns and plans compaction, and the log holds the results. What a
 //! command does is part of the stored format. `chunkmill-dfs` re-exports the types that are a stable API.
@@ -9,6 +9,7 @@
 
 extern crate alloc;
 
+mod audit;
 mod command;
 mod machine;
 mod members;
@@ -23,6 +24,7 @@ mod tests;
 mod types;
 pub mod v1;
 
+pub use audit::*;
 pub use command::*;
 pub use machine::*;
 pub use members::*;

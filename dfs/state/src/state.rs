@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::s3::{self, ObjectAnswer, ObjectRead, S3State};
 use crate::{
-    AdminOperation, Change, ChangeOutcome, DfsAnswer, DfsCommand, Grants, MemberTable, Namespace, NodeAddress,
-    NodeTable, Refusal, Settings, WriteId,
+    AdminOperation, AuditAction, AuditEvent, AuditLog, Auditor, Change, ChangeOutcome, DfsAnswer, DfsCommand, Grants,
+    MemberTable, Namespace, NodeAddress, NodeTable, Refusal, Settings, WriteId,
 };
 
 /// The file system's state. No part holds another, so whatever concerns several of them is done here.
@@ -23,11 +23,12 @@ pub struct DfsState {
     pub(crate) nodes: NodeTable,
     pub(crate) s3: S3State,
     pub(crate) settings: Settings,
+    pub(crate) audit: AuditLog,
 }
 
 impl Digest for DfsState {
     fn feed(&self, hasher: &mut DigestHasher) {
-        let Self { namespace, members, nodes, s3, settings } = self;
+        let Self { namespace, members, nodes, s3, settings, audit: _ } = self;
         namespace.feed(hasher);
         members.feed(hasher);
         nodes.feed(hasher);
@@ -49,13 +50,28 @@ impl Machine for DfsState {
         self.members.masters().any(|master| master == name)
     }
 
+    /// Masters replay version 1 from different snapshots, so they would not agree on what it has recorded.
+    fn finish_migration(&mut self) {
+        self.audit = AuditLog::default();
+    }
+
     fn begin_era(&mut self, context: Context) {
+        let generation = self.namespace.generation();
         self.advance(context);
+        if self.namespace.generation() != generation {
+            self.record(AuditEvent::new("", AuditAction::Restore));
+        }
     }
 
     fn apply(&mut self, context: Context, command: DfsCommand) -> DfsAnswer {
         self.advance(context);
+        let Self { namespace, members, settings, .. } = self;
+        let events = Auditor { namespace, members, settings }.events(&command);
         let answer = self.route(command);
+        // A copy in steps has changed nothing until its last.
+        if !matches!(answer, Err(_) | Ok(ChangeOutcome::Copying(_))) {
+            events.into_iter().for_each(|event| self.record(event));
+        }
         self.forget_ended_uploads();
         answer
     }
@@ -90,6 +106,15 @@ impl DfsState {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn audit(&self) -> &AuditLog {
+        &self.audit
+    }
+
+    /// Adds an event to the audit log, with the time of the latest log entry.
+    pub fn record(&mut self, event: AuditEvent) {
+        self.audit.record(self.namespace.now(), event, self.settings.audit_space);
     }
 
     /// Replaces the settings, and gives the namespace those that concern it.
@@ -131,7 +156,9 @@ impl DfsState {
         let Self { namespace, members, nodes, .. } = self;
         match command {
             DfsCommand::Change { caller, change } => return self.route_change(&caller, change),
-            DfsCommand::Operate(operation) => self.route_operation(operation)?,
+            DfsCommand::Operate(operation) | DfsCommand::OperateAs { operation, .. } => {
+                self.route_operation(operation)?
+            }
 
             DfsCommand::OpenWrite { caller, target } => {
                 return namespace.open_write(&caller, &target).map(ChangeOutcome::Write);

@@ -74,6 +74,7 @@ impl Migrate for DfsState {
             nodes: NodeTable::from_parts(old.nodes, old.maintenance),
             s3: old.s3,
             settings: old.settings,
+            audit: Default::default(),
         }
     }
 }

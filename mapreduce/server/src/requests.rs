@@ -190,7 +190,7 @@ impl JobServer {
                 self.give_credentials(job, access).await?;
                 self.report(job).await
             }
-            JobRequest::Allow { added, removed } => self.allow(id, [added, removed]).await,
+            JobRequest::Allow { added, removed } => self.allow(caller, id, [added, removed]).await,
             JobRequest::SchedulerStatus => {
                 Ok(JobResponse::SchedulerStatus(self.ask(CoordinatorInput::AskStatus).await?))
             }
@@ -233,13 +233,13 @@ impl JobServer {
         Ok(())
     }
 
-    async fn allow(&self, id: RequestId, lists: [Vec<String>; 2]) -> Result<JobResponse, Unanswered> {
+    async fn allow(&self, by: &str, id: RequestId, lists: [Vec<String>; 2]) -> Result<JobResponse, Unanswered> {
         let [added, removed] =
             lists.map(|places| places.iter().map(|it| normalise_allowed(it)).collect::<Result<Vec<_>, _>>());
         let unfit = |why| JobServiceError::Denied(Refusal::Invalid(why));
         let (added, removed) = (added.map_err(unfit)?, removed.map_err(unfit)?);
         if !added.is_empty() || !removed.is_empty() {
-            self.propose(Some(id), ClusterCommand::Allow { added, removed }).await?;
+            self.propose(Some(id), ClusterCommand::Allow { by: by.to_owned(), added, removed }).await?;
         }
         Ok(JobResponse::Allowed(self.master.log().read(|cluster| cluster.allowed.iter().cloned().collect()).await?))
     }

@@ -34,6 +34,7 @@ pub enum ClusterCommand {
     Submission(SubmissionCommand),
     /// Changes [`Cluster::allowed`].
     Allow {
+        by: String,
         added: Vec<String>,
         removed: Vec<String>,
     },

@@ -84,6 +84,27 @@ pub enum JobCommand {
     },
 }
 
+impl JobCommand {
+    pub(crate) fn job(&self) -> JobId {
+        use JobCommand::{
+            BeginPublishing, CleanedUp, CommitAttempt, End, EndPublishing, ExtendManifest, Publish, RerunTasks, Reuse,
+            StartOver, Tasks,
+        };
+        let (Tasks { job, .. }
+        | CommitAttempt { job, .. }
+        | Publish { job, .. }
+        | End { job, .. }
+        | RerunTasks { job, .. }
+        | StartOver { job, .. }
+        | Reuse { job, .. }
+        | BeginPublishing { job, .. }
+        | EndPublishing { job, .. }
+        | CleanedUp { job, .. }
+        | ExtendManifest { job, .. }) = self;
+        *job
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReuseBatch {
     /// The first batch drops whatever was reused before.

@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+mod audit;
 mod cluster_state;
 mod command;
 mod dfs_committer;

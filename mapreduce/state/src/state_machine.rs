@@ -5,7 +5,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use chunkmill_dfs_state as dfs;
-use chunkmill_dfs_state::{Change, DfsMachine, DfsPath, DfsState, Place};
+use chunkmill_dfs_state::{AuditAction, AuditEvent, Change, DfsMachine, DfsPath, DfsState, Place};
 use chunkmill_state::codec::{CodecError, Format};
 use chunkmill_state::{Context, Digest, DigestHasher, Machine};
 
@@ -40,14 +40,19 @@ impl Machine for Cluster {
             ClusterCommand::Dfs(command) => ClusterAnswer::Dfs(self.apply_to_files(context, command)),
             ClusterCommand::Job(command) => {
                 self.dfs.advance(context);
-                ClusterAnswer::Job(self.jobs.apply(&mut *self.dfs.namespace_mut(), context, command))
+                let running = self.job_at_stake(&command);
+                let answer = self.jobs.apply(&mut *self.dfs.namespace_mut(), context, command);
+                running.into_iter().for_each(|job| self.audit_end(job, None));
+                ClusterAnswer::Job(answer)
             }
             ClusterCommand::Submission(command) => {
                 self.dfs.advance(context);
                 ClusterAnswer::Job(self.submit(context, command))
             }
-            ClusterCommand::Allow { added, removed } => {
+            ClusterCommand::Allow { by, added, removed } => {
                 self.dfs.advance(context);
+                self.dfs
+                    .record(AuditEvent::new(&by, AuditAction::Allow).list("added", &added).list("removed", &removed));
                 self.allowed.retain(|place| !removed.contains(place));
                 self.allowed.extend(added);
                 ClusterAnswer::Job(JobAnswer::Done)
@@ -69,6 +74,7 @@ impl Machine for Cluster {
 
     fn finish_migration(&mut self) {
         v1::finish_migration(self);
+        self.dfs.finish_migration();
     }
 
     fn admits_master(&self, name: &str) -> bool {
@@ -107,6 +113,7 @@ impl Cluster {
             let disallowed = own.filter(|job| check_rights(self.dfs.members(), &job.plan, &job.inputs).is_err());
             for job in Vec::from_iter(disallowed.map(|job| job.id)) {
                 self.jobs.end(&mut *self.dfs.namespace_mut(), context, job, JobOutcome::disallowed_by(&admin));
+                self.audit_end(job, Some(&admin));
             }
         }
         if is_sweep || drops_hold {
@@ -125,6 +132,7 @@ impl Cluster {
         for (job, hold) in Vec::from_iter(holds.filter(|(_, hold)| !self.dfs.namespace().has_hold(*hold))) {
             let error = alloc::format!("its output's scratch folder {hold} has expired or was dropped; start again");
             self.jobs.end(&mut *self.dfs.namespace_mut(), context, job, JobOutcome::failure(error));
+            self.audit_end(job, None);
         }
     }
 

@@ -71,6 +71,7 @@ impl Cluster {
         let (id, DraftJob { hold, inputs }) =
             (self.jobs.next_id(context), self.drafts.remove(&draft).expect("it was found"));
         self.jobs.admit(context, id, job, Some(hold), inputs);
+        self.audit_start(id);
         Ok(JobAnswer::Submitted(id))
     }
 

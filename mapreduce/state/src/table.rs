@@ -130,21 +130,8 @@ impl JobTable {
     }
 
     pub fn apply(&mut self, tree: &mut impl OutputCommitter, context: Context, command: JobCommand) -> JobAnswer {
-        use JobCommand::{
-            BeginPublishing, CleanedUp, CommitAttempt, End, EndPublishing, ExtendManifest, Publish, RerunTasks, Reuse,
-            StartOver, Tasks,
-        };
-        let (Tasks { job, .. }
-        | CommitAttempt { job, .. }
-        | Publish { job, .. }
-        | End { job, .. }
-        | RerunTasks { job, .. }
-        | StartOver { job, .. }
-        | Reuse { job, .. }
-        | BeginPublishing { job, .. }
-        | EndPublishing { job, .. }
-        | CleanedUp { job, .. }
-        | ExtendManifest { job, .. }) = command;
+        use JobCommand::{CleanedUp, EndPublishing, ExtendManifest, Publish};
+        let job = command.job();
         if let CleanedUp { warning, .. } = command {
             if self.unclean.remove(&job) {
                 self.edit(job, |record| note_cleanup(record, warning));

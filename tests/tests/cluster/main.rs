@@ -1,5 +1,6 @@
 //! Tests of the real programs on real clusters, with a module for each topic. One binary keeps linking quick.
 
+mod audit;
 mod bad_input;
 mod built_in_jobs;
 mod chaos;

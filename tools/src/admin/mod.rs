@@ -1,6 +1,7 @@
 //! The `chunkmill` command, which starts and administers clusters.
 
 mod allow;
+mod audit;
 pub mod daemon;
 mod demo;
 mod doctor;
@@ -88,6 +89,8 @@ enum ChunkmillCommand {
         #[arg(long)]
         unlisted: bool,
     },
+    /// Print who changed, removed, granted or ran what, and when, as JSON Lines
+    Audit(audit::AuditArgs),
     /// Check the network, clocks, releases and disks of every daemon, and name each remedy
     Doctor {
         /// Print one JSON document
@@ -177,6 +180,7 @@ async fn run(ChunkmillCli { cluster, command }: ChunkmillCli) -> anyhow::Result<
         ChunkmillCommand::Weight(weight) => weight.run(cluster.choose()?.connect()?.into()).await,
         ChunkmillCommand::Allow(allow) => allow.run(cluster.choose()?.connect()?.into()).await,
         ChunkmillCommand::Revoke { name, unlisted } => members::revoke(&cluster.choose()?, &name, unlisted).await,
+        ChunkmillCommand::Audit(audit) => audit.run(&cluster.choose()?.connect()?).await,
         ChunkmillCommand::Doctor { json } => doctor::run(&cluster, json).await,
         ChunkmillCommand::Status { json } => status::show(&cluster.choose_or_daemon()?, json).await,
         ChunkmillCommand::Set(set) => set.run(&cluster.choose()?.connect()?).await,

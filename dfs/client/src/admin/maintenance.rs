@@ -1,9 +1,9 @@
-//! An administrator's requests about settings, drains, balancing and disks.
+//! An administrator's requests about settings, drains, balancing, disks and the audit log.
 
 use chunkmill_dfs_protocol::{
     BalanceProgress, DrainProgress, MaintenanceProtocol, MaintenanceRequest, MaintenanceResponse,
 };
-use chunkmill_dfs_state::AdminOperation;
+use chunkmill_dfs_state::{AdminOperation, AuditFilter, AuditPage};
 
 use crate::{Client, Error};
 
@@ -30,6 +30,14 @@ pub impl Client {
     async fn balance_progress(&self) -> Result<BalanceProgress, Error> {
         match self.call_maintenance(MaintenanceRequest::BalanceProgress).await? {
             MaintenanceResponse::Balance(progress) => Ok(progress),
+            _ => Err(Error::UnexpectedAnswer),
+        }
+    }
+
+    /// The first records after the id `after` that the filter chooses.
+    async fn audit(&self, filter: &AuditFilter, after: u64) -> Result<AuditPage, Error> {
+        match self.call_maintenance(MaintenanceRequest::Audit { filter: filter.clone(), after }).await? {
+            MaintenanceResponse::Audit(page) => Ok(page),
             _ => Err(Error::UnexpectedAnswer),
         }
     }

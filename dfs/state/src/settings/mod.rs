@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{BadRequest, MAX_REPLICAS, Refusal};
 
-const KEYS: &str = "chunk-size, replicas, min-replicas, dead-after, repair-after, scrub-every, trash-for, task-memory, \
-     incremental-space, compress-shuffle, drain-grace, preempt-after and package-space";
+const KEYS: &str = "chunk-size, replicas, min-replicas, dead-after, repair-after, scrub-every, trash-for, audit-space, \
+     task-memory, incremental-space, compress-shuffle, drain-grace, preempt-after and package-space";
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Settings are stored and sent as pairs of text, so that adding one changes no format.
@@ -29,6 +29,8 @@ pub struct Settings {
     pub repair_after: Duration,
     pub scrub_every: Duration,
     pub trash_for: Duration,
+    /// What each master keeps of the audit log.
+    pub audit_space: u64,
     pub task_memory: u64,
     /// What a node may keep of map outputs for incremental runs.
     pub incremental_space: u64,
@@ -62,6 +64,7 @@ impl Default for Settings {
             repair_after: Duration::from_secs(5 * 60),
             scrub_every: Duration::from_secs(7 * 86_400),
             trash_for: Duration::from_secs(86_400),
+            audit_space: 16 << 20,
             task_memory: 256 << 20,
             incremental_space: 10 << 30,
             compress_shuffle: false,
@@ -105,6 +108,7 @@ impl Settings {
             "repair-after" => self.repair_after = span(0, "a duration such as 5m")?,
             "scrub-every" => self.scrub_every = span(100, "a duration of at least 100ms, such as 7d")?,
             "trash-for" => self.trash_for = span(0, "a duration such as 1d, or 0s for no trash")?,
+            "audit-space" => self.audit_space = size(64 << 10..=1 << 30, "a size from 64KiB to 1GiB")?,
             "task-memory" => self.task_memory = size(1 << 20..=1 << 40, "a size from 1MiB to 1TiB")?,
             "incremental-space" => self.incremental_space = size(0..=1 << 50, "a size such as 10GiB")?,
             "compress-shuffle" => {
@@ -134,6 +138,7 @@ impl Settings {
             ("repair-after", span(self.repair_after)),
             ("scrub-every", span(self.scrub_every)),
             ("trash-for", span(self.trash_for)),
+            ("audit-space", size(self.audit_space)),
             ("task-memory", size(self.task_memory)),
             ("incremental-space", size(self.incremental_space)),
             ("compress-shuffle", self.compress_shuffle.to_string()),
@@ -172,6 +177,9 @@ impl Digest for Settings {
         hasher.add(&[self.task_memory, self.incremental_space]);
         if self.preempt_after != Self::default().preempt_after {
             hasher.add(&("preempt-after", self.preempt_after));
+        }
+        if self.audit_space != Self::default().audit_space {
+            hasher.add(&("audit-space", self.audit_space));
         }
         if self.package_space != Self::default().package_space {
             hasher.add(&("package-space", self.package_space));

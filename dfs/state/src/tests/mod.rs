@@ -1,5 +1,6 @@
 //! Tests of the state as a whole, and the driver that they share.
 
+mod audit;
 mod copies;
 mod invitations;
 mod model;

@@ -88,3 +88,17 @@ fn an_access_key_outlives_a_recovery_only_with_its_own_secret() {
     assert!(has_secret(&secret_of("old").unwrap()) && secret_of("new").is_err());
     assert_eq!(master.state.members.ticket_secret(), None);
 }
+
+#[test]
+fn the_audit_log_has_each_join_and_key_once_and_no_secret() {
+    let mut master = founded();
+    commands().into_iter().for_each(|command| drop(master.apply(command)));
+    master.change(Change::SetAttribute { place: at("/a"), key: "token".into(), value: Some(HUSH.into()) }).unwrap();
+    assert!(!has_secret(master.state.audit()));
+    let next = |after| master.state.audit().page(&Default::default(), after).records.into_iter().next();
+    let records = std::iter::successors(next(0), |record| next(record.id));
+    let lines = Vec::from_iter(records.map(|record| format!("{} {}", record.event.user, record.event.action.name())));
+    let expected =
+        "boss invite, boss add-key, ada join, ada-2 join, boss revoke, boss add-key, boss mkdir, user set-attribute";
+    assert_eq!(lines.join(", "), expected);
+}

@@ -7,6 +7,7 @@ use chunkmill_dfs_state::{
     Change, ChangeOutcome, Commit, DfsCommand, PackCommit, PackedFile, WriteTarget, WrittenChunk,
 };
 
+use super::audit::audited_paths;
 use super::node::index_at;
 use super::{Checked, Event, World};
 
@@ -99,6 +100,7 @@ impl World {
                 self.check_quota_answer(&request.command, &given)?;
                 if given.is_ok() {
                     let changed = self.oracle.files.apply(&request.command, &self.contents);
+                    self.oracle.files.audited.extend(audited_paths(&request.command));
                     changed.iter().for_each(|path| self.backups.note_change(path));
                 }
             }

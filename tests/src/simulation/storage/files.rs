@@ -21,6 +21,8 @@ pub(super) struct File {
 pub(super) struct Files {
     by_path: BTreeMap<DfsPath, File>,
     pub quotas: BTreeMap<DfsPath, Quota>,
+    /// The paths that the audit log must name.
+    pub audited: Vec<String>,
 }
 
 impl Contents {

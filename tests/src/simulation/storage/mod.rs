@@ -4,6 +4,7 @@
 //! replica reporters are the real ones. The network, the disks and the clock are simulated, and so is consensus: there
 //! is one committed log, which leaders take over in turn.
 
+mod audit;
 mod backups;
 mod clients;
 mod commands;
@@ -161,6 +162,7 @@ impl World {
                 let settled = self.check_settled();
                 if settled.is_ok() || self.now_ms > DEADLINE_MS {
                     settled.map_err(|reason| format!("the cluster did not settle: {reason}"))?;
+                    self.check_audit_log()?;
                     return self.check_expected_files().and_then(|()| self.masters.log.check_replays());
                 }
             }

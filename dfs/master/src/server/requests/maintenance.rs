@@ -1,10 +1,11 @@
-//! Serves administrators' requests about settings, drains, balancing and disks.
+//! Serves administrators' requests about settings, drains, balancing, disks and the audit log.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chunkmill_common::identity::Identity;
 use chunkmill_common::rpc::{NotLeader, RequestId};
+use chunkmill_common::task::blocking;
 use chunkmill_dfs_protocol::{DrainProgress, MaintenanceRequest, MaintenanceResponse, UseDiskProtocol};
 use chunkmill_dfs_state::{AdminOperation, BadRequest, DfsCommand, Refusal, Settings};
 
@@ -40,12 +41,16 @@ impl<M: DfsMachine> ActiveLeader<M> {
         request.check_lengths()?;
         match request {
             MaintenanceRequest::Operate(operation) => {
-                self.operate(id, operation).await.map(|()| MaintenanceResponse::Done)
+                self.operate(caller, id, operation).await.map(|()| MaintenanceResponse::Done)
             }
             MaintenanceRequest::UseDisk { node, path } => {
                 self.use_disk(node, path).await.map(|()| MaintenanceResponse::Done)
             }
             MaintenanceRequest::DrainProgress(node) => self.drain_progress(&node).await.map(MaintenanceResponse::Drain),
+            MaintenanceRequest::Audit { filter, after } => {
+                let audit = self.log().read(|machine| machine.dfs().audit().clone()).await?;
+                Ok(MaintenanceResponse::Audit(blocking(move || audit.page(&filter, after)).await))
+            }
             MaintenanceRequest::BalanceProgress => {
                 self.confirm().await?;
                 Ok(MaintenanceResponse::Balance(self.with_both(|leader, dfs| leader.balance_progress(dfs))))
@@ -53,12 +58,18 @@ impl<M: DfsMachine> ActiveLeader<M> {
         }
     }
 
-    async fn operate(&self, id: RequestId, mut operation: AdminOperation) -> Result<(), RequestError> {
+    async fn operate(
+        &self,
+        caller: &Identity,
+        id: RequestId,
+        mut operation: AdminOperation,
+    ) -> Result<(), RequestError> {
         if let AdminOperation::Set(pairs) = &mut operation {
             *pairs =
                 Settings::normalise(pairs).map_err(|error| Refusal::from(BadRequest::Setting(error.to_string())))?;
         }
-        self.propose(Some(id), DfsCommand::Operate(operation.clone())).await??;
+        let command = DfsCommand::OperateAs { caller: caller.name.clone(), operation: operation.clone() };
+        self.propose(Some(id), command).await??;
         if let AdminOperation::Undrain(name) = &operation {
             // Wait until the node has heard, since writes skip it until then. If it never hears, it is dead, and the
             // drain is cancelled all the same.
