@@ -10,4 +10,4 @@ pub use decisions::access_control::Rights;
 pub use decisions::compaction::{CompactionPlan, LiveCopies, RestoreSearch, Rewrite, plan_compaction};
 pub use decisions::namespace_queries::glob;
 pub use decisions::{Leader, NodeEvent};
-pub use server::{ActiveLeader, DfsMachine, Master, MembershipService};
+pub use server::{ActiveLeader, AdmissionPermit, DfsMachine, Master, MembershipService, RequestClass};

@@ -3,7 +3,7 @@
 use chunkmill_common::codec::Format;
 use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::Protocol;
-use chunkmill_dfs_state::s3::{ObjectAnswer, ObjectRead, PutOptions};
+use chunkmill_dfs_state::s3::{ObjectAnswer, ObjectChange, ObjectRead, PutOptions};
 use chunkmill_dfs_state::{
     Change, ChangeOutcome, ChunkId, Commit, DfsPath, Entry, FileDescription, Hidden, HoldId, Member, PackCommit, Page,
     Place, QuotaStatus, Refusal, Settings, TrashEntry, Usage, WriteId, WriteTarget,
@@ -11,6 +11,7 @@ use chunkmill_dfs_state::{
 use serde::{Deserialize, Serialize};
 
 use crate::ClaimedExtent;
+use crate::pattern::is_pattern;
 use crate::status::{ChunkLocation, ClusterStatus, KeptChunk, ScratchHolder};
 use crate::ticket::{Chain, ChunkQuery};
 
@@ -196,6 +197,36 @@ pub struct KeptPage {
 }
 
 impl MetadataRequest {
+    /// Whether it may list or change thousands of files.
+    pub fn is_bulk(&self) -> bool {
+        match self {
+            Self::Change(Change::Object(change)) => matches!(change, ObjectChange::JoinParts { .. }),
+            Self::Change(change) => matches!(
+                change,
+                Change::Copy { .. }
+                    | Change::CopyMore { .. }
+                    | Change::SetReplicas { .. }
+                    | Change::Publish { .. }
+                    | Change::EmptyTrash
+            ),
+            Self::Read(NamespaceQuery::Glob { pattern, .. }) => is_pattern(pattern),
+            Self::Read(NamespaceQuery::Object(read)) => {
+                matches!(read, ObjectRead::Objects(_) | ObjectRead::Uploads { .. } | ObjectRead::Parts { .. })
+            }
+            Self::Read(read) => matches!(
+                read,
+                NamespaceQuery::List { .. }
+                    | NamespaceQuery::Walk { .. }
+                    | NamespaceQuery::WalkFiles { .. }
+                    | NamespaceQuery::StatEach(_)
+                    | NamespaceQuery::DescribeEach(_)
+                    | NamespaceQuery::Trash { .. }
+                    | NamespaceQuery::Quotas { .. }
+            ),
+            other => matches!(other, Self::CommitPack(_) | Self::ScratchHolders),
+        }
+    }
+
     /// Whether the answer may change when compaction, or the search after a restore, points files at other chunks.
     pub fn depends_on_extents(&self) -> bool {
         match self {

@@ -8,7 +8,7 @@ use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::{Caller, Endpoint, LONGEST_REQUEST, NotLeader, RequestId};
 use chunkmill_common::task::blocking;
 use chunkmill_dfs::{HoldId, Refusal};
-use chunkmill_dfs_master::{ActiveLeader, Master, Rights};
+use chunkmill_dfs_master::{ActiveLeader, Master, RequestClass, Rights};
 use chunkmill_dfs_protocol::ClientCall;
 use chunkmill_dfs_state::{Member, abbreviate};
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
@@ -114,6 +114,14 @@ impl JobServer {
             access::check(Rights { member: &member, namespace: cluster.dfs.namespace() }, &cluster.jobs, &request)
         };
         log.read(check).await??;
+        // A submission waits within its own time limit. A report may wait for its job, and costs little meanwhile.
+        let _permit = match &request {
+            JobRequest::Check(_) => Some(self.leading()?.admit(&member, RequestClass::Planning).await),
+            JobRequest::List { .. } | JobRequest::Logs { .. } | JobRequest::ReplayTasks { .. } => {
+                Some(self.leading()?.admit(&member, RequestClass::Bulk).await)
+            }
+            _ => None,
+        };
         let shown = |report| access::shown_to(&member, report);
         Ok(match self.answer(caller, &member, id, request).await? {
             JobResponse::Report(report) => JobResponse::Report(JsonEncoded::new(shown(report.into_inner()))),
@@ -273,7 +281,10 @@ impl JobServer {
         }
         let (log, draft) =
             (RequestLog { server: self, epoch: leading.epoch(), id, outside }, DraftId(chunkmill_common::random()));
-        let submitted = tokio::time::timeout(LONGEST_REQUEST, submission::submit(&log, draft, owner, &spec, uploads));
+        let submitted = tokio::time::timeout(LONGEST_REQUEST, async {
+            let _permit = leading.admit(member, RequestClass::Planning).await;
+            submission::submit(&log, draft, owner, &spec, uploads).await
+        });
         let too_slow = |_| JobServiceError::SubmissionTimedOut;
         let answer = submitted.await;
         // A listing may be long, and takes a while to free.

@@ -22,7 +22,8 @@ use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, MapOutputsDi
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{
     AttemptCommit, AttemptSuccess, Attempts, Cluster, ClusterAnswer, ClusterCommand, DraftId, JobAnswer, JobCommand,
-    JobOutcome, JobRecord, JobTable, LocalityLevel, SubmissionCommand, TaskOutput, TaskResults,
+    JobOutcome, JobPlan, JobRecord, JobTable, LocalityLevel, OutputCommitter, PlannedJob, SubmissionCommand,
+    TaskOutput, TaskResults,
 };
 use chunkmill_state::{Context, Machine};
 use chunkmill_task::protocol::{Description, Splitting};
@@ -488,4 +489,29 @@ fn a_job_of_another_release_starts_over_and_takes_none_of_its_earlier_work() {
     assert_eq!(first_key.map(|key| key >> 64), Some(2));
     master.finish(job, "new");
     assert!(master.has("/out/new/part-00001") && !master.has("/out/old"));
+}
+
+#[test]
+fn one_members_jobs_leave_as_many_places_free_as_they_take() {
+    let master = TestMaster::new();
+    let template = master.record(master.submit("/out", |_| {}).unwrap()).0.plan;
+    let flood = |owner: &str| {
+        master.with(|Cluster { jobs, dfs, .. }| {
+            loop {
+                let id = jobs.next_id(context(1));
+                let output = format!("/{id}");
+                if let Err(refusal) = jobs.check_can_start(owner, &output) {
+                    return refusal.to_string();
+                }
+                let seen = dfs.namespace().inspect_output(&output);
+                let plan = JobPlan { owner: owner.to_owned(), output, ..JobPlan::clone(&template) };
+                let job = PlannedJob { plan, release: String::new(), boundaries: None, inputs: 0, seen };
+                jobs.admit(context(1), id, job, None, Default::default());
+            }
+        })
+    };
+    assert!(flood("me").starts_with("1000 jobs are running and 1000 of them are yours"));
+    assert!(master.submit("/more", |_| {}).is_err_and(|refusal| refusal.contains("which is the limit")));
+    assert!(flood("bob").starts_with("1500 jobs are running and 500 of them are yours"));
+    assert!(master.with(|cluster| cluster.jobs.check_can_start("cy", "/small")).is_ok());
 }

@@ -169,8 +169,10 @@ pub enum JobRefusal {
         "cannot write {output}: the running job {other_job} claims {claimed}; wait for it, kill it, or choose another output"
     )]
     Claimed { output: String, other_job: JobId, claimed: String },
-    #[error("{0} jobs are running, which is the limit; try later")]
-    TooManyJobs(usize),
+    #[error(
+        "{all} jobs are running and {own} of them are yours, which is the limit; wait for some to end, or kill some"
+    )]
+    TooManyJobs { own: usize, all: usize },
     #[error("the output {0} changed while the job was being submitted; look at it, and run the job again")]
     OutputChanged(String),
 }

@@ -64,7 +64,7 @@ impl Cluster {
         if self.dfs.members().get(owner) != member.as_ref() {
             check_rights(self.dfs.members(), &job.plan, inputs).map_err(JobRefusal::Denied)?;
         }
-        self.jobs.check_can_start(output)?;
+        self.jobs.check_can_start(owner, output)?;
         if !is_outside(output) && self.dfs.namespace().inspect_output(output) != job.seen {
             return Err(JobRefusal::OutputChanged(output.clone()));
         }

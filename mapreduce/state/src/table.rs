@@ -22,7 +22,9 @@ use crate::{
 };
 
 const MAX_FINISHED_JOBS: usize = 1000;
-const MAX_RUNNING_JOBS: usize = 1000;
+/// A member may start a job while they have fewer running than there are places free. So one member alone gets half of
+/// the places, and a flood always leaves as many as it takes.
+const MAX_RUNNING_JOBS: usize = 2000;
 /// The latest successful job can always be replayed. Earlier ones can while all together stay within these limits.
 const MAX_KEPT_SUCCESSES: usize = 100;
 const MAX_KEPT_FILES_AND_MAPS: usize = 100_000;
@@ -94,8 +96,14 @@ impl JobTable {
         JobId { number: self.last_number + 1, era: context.era as u32 }
     }
 
-    /// Refuses a job whose output overlaps that of a running job, or one job too many.
-    pub fn check_can_start(&self, output: &str) -> Result<(), JobRefusal> {
+    /// Refuses a job whose output overlaps that of a running job, or one job too many of its owner's.
+    pub fn check_can_start(&self, owner: &str, output: &str) -> Result<(), JobRefusal> {
+        self.check_claims(output)?;
+        let (own, all) = (self.running().filter(|job| job.plan.owner == owner).count(), self.running.len());
+        if own + all < MAX_RUNNING_JOBS { Ok(()) } else { Err(JobRefusal::TooManyJobs { own, all }) }
+    }
+
+    pub(crate) fn check_claims(&self, output: &str) -> Result<(), JobRefusal> {
         let overlaps = |other: &str| is_within(output, other) || is_within(other, output);
         if let Some(JobRecord { id, plan, .. }) =
             self.running().chain(self.unclean()).find(|record| overlaps(&record.plan.output))
@@ -106,7 +114,7 @@ impl JobTable {
                 claimed: plan.output.clone(),
             });
         }
-        if self.running.len() >= MAX_RUNNING_JOBS { Err(JobRefusal::TooManyJobs(MAX_RUNNING_JOBS)) } else { Ok(()) }
+        Ok(())
     }
 
     /// Adds a job that has passed [`Self::check_can_start`], and whose workspace has been made.

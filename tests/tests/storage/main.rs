@@ -3,6 +3,7 @@
 mod commands;
 mod data;
 mod faults;
+mod floods;
 mod grants;
 mod harness;
 mod masters;

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use chunkmill_common::rpc::{Endpoint, NotLeader, RequestId};
 use chunkmill_dfs_protocol::status::NodeStatus;
 use chunkmill_dfs_protocol::ticket::TicketKey;
-use chunkmill_dfs_state::{BadRequest, ChunkId, DfsAnswer, DfsCommand, DfsState, NodeAddress, Refusal, Uptime};
+use chunkmill_dfs_state::{BadRequest, ChunkId, DfsAnswer, DfsCommand, DfsState, Member, NodeAddress, Refusal, Uptime};
 use chunkmill_raft::{ProposeError, Replicated};
 use chunkmill_state::LeaderEpoch;
 use futures_util::FutureExt;
 use tokio::sync::{broadcast, watch};
 
 use super::DfsMachine;
+use super::admission::{Admission, AdmissionPermit, RequestClass};
 use super::glob_cache::GlobCache;
 use super::metadata_copy_status::MetadataCopies;
 use crate::{Leader, NodeEvent};
@@ -36,6 +37,7 @@ struct ActiveLeaderInner<M: DfsMachine> {
     events: broadcast::Sender<NodeEvent>,
     /// Wakes the requests that wait for the leader to learn more.
     learned: watch::Sender<()>,
+    admission: Admission,
     matches: GlobCache,
     copies: MetadataCopies,
 }
@@ -54,6 +56,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
             turn: Default::default(),
             events,
             learned,
+            admission: Admission::default(),
             matches: GlobCache::default(),
             copies: MetadataCopies::default(),
         }))
@@ -84,6 +87,11 @@ impl<M: DfsMachine> ActiveLeader<M> {
     /// Waits until every known node has reported or has been declared dead.
     pub async fn locations_complete(&self) -> Result<(), NotLeader> {
         self.wait_for(|leader, _| leader.locations_complete().then_some(())).await
+    }
+
+    /// Waits until few enough of the member's requests of this class are being worked on.
+    pub async fn admit(&self, member: &Member, class: RequestClass) -> AdmissionPermit {
+        self.0.admission.admit(member, class).await
     }
 
     /// Resolves when this term has ended.

@@ -2,6 +2,7 @@
 //! member leads.
 
 mod active_leader;
+mod admission;
 mod background;
 mod glob_cache;
 mod metadata_copy_status;
@@ -24,6 +25,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 pub use self::active_leader::ActiveLeader;
+pub use self::admission::{AdmissionPermit, RequestClass};
 pub use self::requests::membership::MembershipService;
 pub use chunkmill_dfs_state::DfsMachine;
 

@@ -24,7 +24,7 @@ pub fn plan_submission(
     if let Some(flaw) = flaw_in_output(&options.output) {
         return Err(PlanError::BadOutputName { output: options.output.clone(), flaw: flaw.to_owned() });
     }
-    table.check_can_start(&options.output)?;
+    table.check_can_start(owner, &options.output)?;
     let found = InputFiles::find(tree, owner, options)?;
     let passed_over = found.warning();
     let inputs = with_shipped_files(tree, found, spec, uploads)?;

@@ -19,6 +19,8 @@ use crate::{
     Cluster, Inputs, JobFile, JobLimits, JobPlan, JobTable, OutputCommitter, PlannedJob, PublishMode, is_within,
 };
 
+const MAX_RUNNING_JOBS: usize = 1000;
+
 pub fn submit(
     Cluster { dfs, jobs, .. }: &mut Cluster,
     context: Context,
@@ -29,7 +31,10 @@ pub fn submit(
 ) -> Option<JobId> {
     let namespace = dfs.namespace();
     let (options, settings) = (&spec.options, *dfs.settings());
-    jobs.check_can_start(&options.output).ok().filter(|()| may_run(dfs, &owner, spec, &PagedList::default()))?;
+    jobs.check_claims(&options.output)
+        .ok()
+        .filter(|()| jobs.running.len() < MAX_RUNNING_JOBS)
+        .filter(|()| may_run(dfs, &owner, spec, &PagedList::default()))?;
     let inputs = find_inputs(dfs, &owner, spec).filter(|inputs| !is_unchanged(namespace, spec, inputs))?;
     let split_bytes = options.split_bytes.unwrap_or(settings.chunk_size.into()).max(1);
     check_output(namespace, spec, &inputs).filter(|_| splits::are_few_enough(&inputs.files, spec, split_bytes))?;

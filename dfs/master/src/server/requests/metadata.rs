@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chunkmill_common::identity::Identity;
-use chunkmill_common::rpc::{NotLeader, RequestId};
+use chunkmill_common::rpc::{NotLeader, RETRY_FOR, RequestId};
 use chunkmill_dfs_protocol::pattern::is_pattern;
 use chunkmill_dfs_protocol::status::{ChunkLocation, ClusterStatus, MasterStatus};
 use chunkmill_dfs_protocol::ticket::{Chain, ChunkQuery};
@@ -24,7 +24,7 @@ use super::authorisation::Requester;
 use super::full_disk;
 use crate::decisions::namespace_queries;
 use crate::server::request_error::RequestError;
-use crate::server::{ActiveLeader, DfsMachine};
+use crate::server::{ActiveLeader, DfsMachine, RequestClass};
 use crate::{Leader, Rights};
 
 /// Shorter than a client's timeout, so that the client hears why it waited.
@@ -55,6 +55,10 @@ impl<M: DfsMachine> ActiveLeader<M> {
         if request.depends_on_extents() {
             self.await_search().await?;
         }
+        let class = if request.is_bulk() { RequestClass::Bulk } else { RequestClass::Small };
+        // By then its client has given up. It is not refused, since an earlier try may have been applied.
+        let admitted = tokio::time::timeout(RETRY_FOR, self.admit(&requester.member, class)).await;
+        let _permit = admitted.map_err(|_| self.log().not_leader())?;
         Ok(match request {
             MetadataRequest::Change(change) => {
                 if let Change::Enroll(member) = &change {
