@@ -26,6 +26,7 @@ install -D --strip -t "$root/usr/bin" "$programs"/{chunkmill,dfs,mapreduce}
 install -D -m 644 -t "$root/usr/lib/systemd/system" "$here"/*.service
 install -D -m 644 -t "$root/usr/lib/sysctl.d" "$here/30-chunkmill.conf"
 install -D -m 644 -t "$root/usr/share/chunkmill" "$here/apparmor"
+install -D -m 644 -t "$root/usr/share/chunkmill/monitoring" "$repository"/tools/monitoring/*
 install -D -m 644 -t "$root/usr/share/doc/chunkmill" "$repository"/{README,CONTRIBUTING}.md
 install -D -m 644 -t "$root/usr/share/doc/chunkmill/tests" "$repository/tests/README.md"
 cp -r --no-preserve=mode "$repository/docs" "$root/usr/share/doc/chunkmill"

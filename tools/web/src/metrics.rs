@@ -2,6 +2,7 @@
 
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
 use chunkmill_dfs_node::Node;
+use chunkmill_dfs_state::QuotaStatus;
 use chunkmill_mapreduce_server::overview::JobCounts;
 use chunkmill_mapreduce_worker::load::WorkerLoad;
 use prometheus_client::metrics::counter::Counter;
@@ -13,13 +14,19 @@ pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; chars
 
 type Labels = Vec<(&'static str, String)>;
 
-pub fn of_master(name: &str, leads: bool, applied: u64, cluster: Option<(ClusterStatus, JobCounts)>) -> String {
+pub fn of_master(
+    name: &str,
+    leads: bool,
+    applied: u64,
+    cluster: Option<(ClusterStatus, JobCounts, Vec<QuotaStatus>)>,
+) -> String {
     let mut metrics = MetricsRegistry::new(name, "master");
     metrics.gauge("master_is_leader", "Whether this master leads", leads.into());
     metrics.gauge("master_applied_index", "How far this master has applied the log", applied);
-    if let Some((status, jobs)) = cluster {
+    if let Some((status, jobs, all_quotas)) = cluster {
         members(&mut metrics, &status);
         storage(&mut metrics, &status);
+        quotas(&mut metrics, &all_quotas);
         let JobCounts { running, succeeded, failed, killed, maps_left, reduces_left } = jobs;
         let states = [("running", running), ("succeeded", succeeded), ("failed", failed), ("killed", killed)];
         metrics.gauges("jobs", "Running jobs, and the finished ones that are remembered", by("state", states));
@@ -56,6 +63,16 @@ fn storage(metrics: &mut MetricsRegistry, ClusterStatus { space, health, metadat
     metrics.gauge("safe_mode", "Whether deletion waits for an administrator's release", health.safe_mode.into());
     let lags = metadata_copies.iter().filter_map(|copy| Some((copy.node.as_str(), copy.lag?.as_secs())));
     metrics.gauges("metadata_copy_lag_seconds", "How far a node's copy of the metadata is behind", by("node", lags));
+}
+
+fn quotas(metrics: &mut MetricsRegistry, quotas: &[QuotaStatus]) {
+    let each = |value: fn(&QuotaStatus) -> Option<u64>| {
+        by("path", quotas.iter().filter_map(|status| Some((status.path.as_str(), value(status)?))))
+    };
+    metrics.gauges("quota_used_bytes", "The space that counts against a quota", each(|of| Some(of.used.space)));
+    metrics.gauges("quota_limit_bytes", "The space that a quota allows", each(|of| of.quota.space));
+    metrics.gauges("quota_used_files", "The files and folders under a quota", each(|of| Some(of.used.files)));
+    metrics.gauges("quota_limit_files", "The files and folders that a quota allows", each(|of| of.quota.files));
 }
 
 pub fn of_node(node: &Node, load: &WorkerLoad) -> String {

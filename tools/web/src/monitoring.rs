@@ -26,11 +26,12 @@ pub fn of_master(context: Arc<MasterContext>, token: Option<String>) -> Router {
         async move {
             let status = tokio::time::timeout(STATUS_WAIT, context.status()).await.ok().flatten();
             let applied = *context.master.log().applied().borrow();
+            let quotas = || context.master.log().peek(|cluster| cluster.dfs.namespace().quotas().collect());
             metrics::of_master(
                 context.name(),
                 context.leads(),
                 applied,
-                status.map(|status| (status, context.jobs.census())),
+                status.map(|status| (status, context.jobs.census(), quotas())),
             )
         }
     };

@@ -3,6 +3,7 @@
 mod browser;
 mod chromium;
 pub mod http;
+mod monitoring;
 mod served;
 
 use chunkmill_tests::Cluster;
