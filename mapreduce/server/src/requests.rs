@@ -202,18 +202,24 @@ impl JobServer {
             JobRequest::SchedulerStatus => {
                 Ok(JobResponse::SchedulerStatus(self.ask(CoordinatorInput::AskStatus).await?))
             }
-            JobRequest::SetWeight { member, weight } => self.set_weight(id, member, weight).await,
+            JobRequest::SetWeight { member, weight } => self.set_weight(caller, id, member, weight).await,
         }
     }
 
-    async fn set_weight(&self, id: RequestId, member: String, weight: u32) -> Result<JobResponse, Unanswered> {
+    async fn set_weight(
+        &self,
+        by: &str,
+        id: RequestId,
+        member: String,
+        weight: u32,
+    ) -> Result<JobResponse, Unanswered> {
         let role = self.master.log().peek(|cluster| cluster.dfs.members().get(&member).map(|it| it.role));
         if !matches!(role, Some(Role::User | Role::Admin)) {
             return Err(JobServiceError::NoSuchPerson(abbreviate(&member)).into());
         } else if !(1..=MAX_WEIGHT).contains(&weight) {
             return Err(JobServiceError::BadWeight(weight).into());
         }
-        self.propose(Some(id), ClusterCommand::SetWeight { member, weight }).await?;
+        self.propose(Some(id), ClusterCommand::SetWeight { by: by.to_owned(), member, weight }).await?;
         Ok(JobResponse::WeightSet)
     }
 

@@ -40,6 +40,7 @@ pub enum ClusterCommand {
     },
     /// Changes [`Cluster::weights`].
     SetWeight {
+        by: String,
         member: String,
         weight: u32,
     },

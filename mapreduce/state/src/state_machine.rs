@@ -57,8 +57,10 @@ impl Machine for Cluster {
                 self.allowed.extend(added);
                 ClusterAnswer::Job(JobAnswer::Done)
             }
-            ClusterCommand::SetWeight { member, weight } => {
+            ClusterCommand::SetWeight { by, member, weight } => {
                 self.dfs.advance(context);
+                let event = AuditEvent::new(&by, AuditAction::Weight).text("member", &member);
+                self.dfs.record(event.number("weight", u64::from(weight)));
                 self.weights.change(|weights| match weight {
                     DEFAULT_WEIGHT => weights.remove(&member),
                     _ => weights.insert(member, weight),

@@ -57,6 +57,7 @@ fn shares_follow_the_weights_that_an_administrator_sets_and_outlive_the_master()
     cluster.chunkmill(["weight", "bob", "0"]).misused("1..=1000");
     cluster.chunkmill(["weight", "node-1", "3"]).fails("there is no user or administrator node-1");
     cluster.chunkmill(["weight", "bob", "3"]).succeeds();
+    assert_eq!(cluster.chunkmill(["audit", "--action", "weight"]).json()[0]["weight"], 3);
     wait_for_slots(&cluster, json!({ "ada": 1, "bob": 3 }));
 
     cluster.kill("master-1");

@@ -53,6 +53,7 @@ actions! {
     RemoveKey = "remove-key",
     Allow = "allow",
     Set = "set",
+    Weight = "weight",
     Drain = "drain",
     Balance = "balance",
     Restore = "restore",

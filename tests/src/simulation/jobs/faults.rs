@@ -83,7 +83,7 @@ impl World {
             22..25 => self.masters.backend.bucket().lock().changes_left = Some(self.rng.u32(..6)),
             25 => {
                 let [added, removed] = [(); 2].map(|()| vec![format!("file:///{}", self.rng.u8(..3))]);
-                self.apply(None, ClusterCommand::Allow { added, removed });
+                self.apply(None, ClusterCommand::Allow { by: "admin".into(), added, removed });
             }
             _ => self.drain(node),
         }
