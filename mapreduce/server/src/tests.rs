@@ -511,7 +511,7 @@ fn one_members_jobs_leave_as_many_places_free_as_they_take() {
         })
     };
     assert!(flood("me").starts_with("1000 jobs are running and 1000 of them are yours"));
-    assert!(master.submit("/more", |_| {}).is_err_and(|refusal| refusal.contains("which is the limit")));
+    assert!(master.submit("/more", |_| {}).is_err_and(|refusal| refusal.contains("TooManyJobs")));
     assert!(flood("bob").starts_with("1500 jobs are running and 500 of them are yours"));
     assert!(master.with(|cluster| cluster.jobs.check_can_start("cy", "/small")).is_ok());
 }

@@ -11,7 +11,7 @@ use super::record::{AuditAction as Action, AuditEvent};
 use crate::s3::ObjectChange;
 use crate::{
     AdminOperation, Change, Commit, DfsCommand, DfsPath, Grants, HoldOwner, IfExists, InvitationCommand, Member,
-    MemberTable, Namespace, Place, Settings,
+    MemberTable, Namespace, Place, Settings, abbreviate,
 };
 
 /// More files than this that appear together get one record, for the folder that holds them all. A large upload then
@@ -92,7 +92,9 @@ impl Auditor<'_> {
             Change::SetReplicas { place, replicas, after } => in_tree(Action::SetReplicas, place)
                 .filter(|_| after.is_none())?
                 .number("replicas", u64::from(*replicas)),
-            Change::SetAttribute { place, key, .. } => in_tree(Action::SetAttribute, place)?.text("key", key),
+            Change::SetAttribute { place, key, .. } => {
+                in_tree(Action::SetAttribute, place)?.text("key", abbreviate(key))
+            }
             Change::Undelete(path) => event(Action::Undelete).at(path),
             Change::EmptyTrash => event(Action::EmptyTrash),
             Change::SetQuota { path, quota } => {

@@ -169,18 +169,25 @@ fn safe_mode_empties_no_folders_trash() {
 fn limits_are_set_and_cleared_one_by_one_and_leave_no_trace() {
     let mut driver = Driver::new();
     driver.put(at("/file"));
-    let before = driver.state.namespace.digest();
+    // Every entry moves the log's position, so the digest is compared after as many entries that do nothing.
+    let mut idle = driver.clone();
+    let mut digest_without_quota = |driver: &Driver| {
+        while idle.context.index < driver.context.index {
+            idle.apply(DfsCommand::Sweep).unwrap();
+        }
+        idle.state.namespace.digest()
+    };
     let quotas = |driver: &Driver| Vec::from_iter(driver.state.namespace.quotas().map(|status| status.quota));
     let clear = |space, files| Change::ClearQuota { path: at("/q").path, space, files };
     driver.set_quota("/q", Some(1), None);
     driver.set_quota("/q", None, Some(2));
     assert_eq!(quotas(&driver), [Quota { space: Some(1), files: Some(2) }]);
-    assert_ne!(driver.state.namespace.digest(), before);
+    assert_ne!(driver.state.namespace.digest(), digest_without_quota(&driver));
     driver.change(clear(true, false)).unwrap();
     assert_eq!(quotas(&driver), [Quota { space: None, files: Some(2) }]);
     driver.change(clear(false, true)).unwrap();
     assert_eq!(driver.change(clear(true, true)), Err(Refusal::NoQuota(at("/q").path)));
-    assert_eq!(driver.state.namespace.digest(), before);
+    assert_eq!(driver.state.namespace.digest(), digest_without_quota(&driver));
 
     let set = |path| Change::SetQuota { path: at(path).path, quota: Quota { space: Some(0), files: None } };
     assert_eq!(driver.change(set("/file")), Err(Refusal::NotAFolder(at("/file"))));
