@@ -81,7 +81,11 @@ impl Bucket {
 
     /// Uploads the bytes, and leaves the upload open.
     pub async fn stage(&self, key: &str, origin: &str, bytes: ByteStream) -> Outcome<StagedFile> {
-        let (upload, mut bytes, mut rest) = (self.open_upload(key, origin).await?, bytes.fuse().boxed(), Bytes::new());
+        Self::fill(self.open_upload(key, origin).await?, bytes).await
+    }
+
+    async fn fill(upload: OpenUpload, bytes: ByteStream) -> Outcome<StagedFile> {
+        let (mut bytes, mut rest) = (bytes.fuse().boxed(), Bytes::new());
         let (mut sending, mut parts) = (VecDeque::new(), Vec::new());
         for index in 0.. {
             let part = next_part(&mut bytes, &mut rest, FIRST_PART_BYTES << (index / PARTS_OF_ONE_SIZE)).await?;
@@ -148,7 +152,12 @@ impl Bucket {
                 .put(key, next_part(&mut bytes, &mut Bytes::new(), FIRST_PART_BYTES).await?, Some(origin))
                 .await;
         }
-        let staged = self.stage(key, origin, bytes).await?;
+        let upload = self.open_upload(key, origin).await?;
+        // A request whose answer was lost has opened one too, and so has a node that died.
+        for (_, id) in self.open_uploads(key).await.iter().flatten().filter(|it| it.0 == key && it.1 != upload.id) {
+            let _left_to_the_bucket = self.abort(key, id).await;
+        }
+        let staged = Self::fill(upload, bytes).await?;
         let completed = self.complete(key, origin, staged.clone()).await;
         if let (Err(_), StagedFile::Upload { id, .. }) = (&completed, &staged) {
             let _left_to_the_bucket = self.abort(key, id).await;

@@ -72,3 +72,12 @@ fn with_delete_a_file_replaces_a_folder_and_a_folder_a_file() {
         }
     }
 }
+
+#[test]
+fn an_upload_whose_answer_was_lost_is_not_left_open() {
+    let (store, target) = (Store::start(), Target::cluster("--nodes 2"));
+    target.put("/data/large", random_bytes(1, 9 << 20));
+    ["copy/large", "copy/larger"].into_iter().for_each(|key| store.begin_upload(key));
+    store.reach(target.dfs(["sync", "/data", "s3://b/copy"])).succeeds();
+    assert_eq!(store.open_uploads(), ["copy/larger"]);
+}
