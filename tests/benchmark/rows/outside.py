@@ -10,7 +10,7 @@ from dataclasses import replace
 from bench import Bench
 from figures import Figure, Speed
 from install import DRIVERS
-from processes import Command, run, served
+from processes import Command, Failure, run, served
 from timing import Side, in_turn, warm
 
 KEY_ID, SECRET = "benchmark", "not-a-secret"
@@ -27,8 +27,11 @@ def s3_input(bench: Bench) -> Iterator[Figure]:
     remote = ["--s3-provider=SeaweedFS", f"--s3-endpoint={url}", f"--s3-access-key-id={KEY_ID}"]
     rclone: Command = [*alone, bench.peers.conda("rclone") / "bin/rclone", *remote, f"--s3-secret-access-key={SECRET}"]
     # SeaweedFS would gzip text, and spend more of the shared cores on unpacking it than either side on its work.
-    as_image = ["--header-upload", "Content-Type: image/png", "--s3-upload-cutoff", "5G"]
+    # It goes by the type only if the object comes in one request.
+    as_image = ["--header-upload", "Content-Type: image/png", "--s3-upload-cutoff=5G", "--multi-thread-streams=0"]
     run([*rclone, *as_image, "copy", text, ":s3:data/text"])
+    if sum(file.stat().st_size for file in stored.rglob("*.dat")) < text.stat().st_size:
+        raise Failure("SeaweedFS has compressed the text")
     cluster, count = bench.cluster(), [*alone, bench.programs / "mapreduce", "run", "wordcount"]
     on_cluster: Command = ["--cluster", cluster.folder, "--output", "/output"]
 
