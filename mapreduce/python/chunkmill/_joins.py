@@ -54,15 +54,10 @@ class JoinPlanner:
         return self._merges_rows and all(side.types is Types.BEFORE_THE_JOB for side in sides)
 
     def _result_of(self, stage: Stage, purpose: str, of_tables: bool, needs_columns: bool) -> Result:
-        source = stage.source
-        if stage.only_reads and isinstance(source, Result):
-            if not (needs_columns and source.exists) or source.parts.has_columns:
-                return source
-        return self._keep(stage, purpose, of_tables, needs_columns)
+        return stage.existing_result(needs_columns) or self._keep(stage, purpose, of_tables, needs_columns)
 
     def _keep(self, stage: Stage, purpose: str, of_tables: bool, needs_columns: bool) -> Result:
-        infers = needs_columns and stage.types is not Types.BEFORE_THE_JOB
-        sink = Keep.BATCHES if of_tables else Keep.INFERRED_ROWS if infers else Keep.ELEMENTS
+        sink = Keep.BATCHES if of_tables else stage.sink_of_elements(needs_columns)
         return self._runner.keep(stage, self._name(purpose), sink)[0]
 
     def _is_small(self, side: Result) -> bool:

@@ -49,14 +49,7 @@ class Planner:
 
     def result_of(self, stage: Stage, node: Node, purpose: str, infer: bool = False) -> Result:
         """With `infer`, the result knows its columns."""
-        source = stage.source
-        if (
-            stage.only_reads
-            and isinstance(source, Result)
-            and not (infer and source.exists and not source.parts.has_columns)
-        ):
-            return source
-        return self._keep(stage, node, purpose, infer)
+        return stage.existing_result(infer) or self._keep(stage, node, purpose, infer)
 
     def for_table(self, node: Node, stage: Stage) -> tuple[Stage, Result | None]:
         """A stage whose rows have a schema before it runs. If they take it from a result, that comes too."""
@@ -113,8 +106,7 @@ class Planner:
         return self._restart(stage, node, purpose) if self._skips and shares_keys else stage
 
     def _keep(self, stage: Stage, node: Node, purpose: str, infer: bool = False) -> Result:
-        sink = Keep.INFERRED_ROWS if infer and stage.types is not Types.BEFORE_THE_JOB else Keep.ELEMENTS
-        return self._runner.keep(stage, self._name(node, purpose), sink)[0]
+        return self._runner.keep(stage, self._name(node, purpose), stage.sink_of_elements(infer))[0]
 
     def _name(self, node: Node, purpose: str) -> str:
         return f"{purpose}-{self._numbers[node]}"

@@ -64,6 +64,16 @@ class Stage:
     def only_reads(self) -> bool:
         return not self.map and self.shuffle is None
 
+    def existing_result(self, needs_columns: bool) -> Result | None:
+        """The result that it only reads, if that will do in place of running it."""
+        source = self.source
+        if not (self.only_reads and isinstance(source, Result)):
+            return None
+        return None if needs_columns and source.exists and not source.parts.has_columns else source
+
+    def sink_of_elements(self, needs_columns: bool) -> Keep:
+        return Keep.INFERRED_ROWS if needs_columns and self.types is not Types.BEFORE_THE_JOB else Keep.ELEMENTS
+
     @property
     def keeps_parts(self) -> bool:
         """Whether the user has chosen how many files it writes."""
