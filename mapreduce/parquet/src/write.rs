@@ -27,9 +27,11 @@ use crate::read::geoparquet;
 use crate::values::{BatchBuilder, JSON_EXTENSION, fixed_row_bytes};
 
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
-/// Rows of JSON are encoded when there are so many, or so many bytes of them.
-const BATCH_ROWS: usize = 4096;
-const BATCH_BYTES: usize = 1 << 20;
+/// Rows of JSON are encoded when there are so many, or when they take one part in so many of the task's memory. A batch
+/// is encoded column by column, and must be long enough to repay bringing each column's dictionary into the cache.
+const BATCH_ROWS: usize = 65_536;
+const MEMORY_PER_BATCH_OF_JSON: usize = 16;
+const MAX_BATCH_BYTES: usize = 16 << 20;
 /// Nulls take memory too. So a batch's fixed-width values may take only one part in so many of the task's memory.
 const MEMORY_PER_BATCH: usize = 8;
 /// About what a dictionary's encoder holds for each row of its open page.
@@ -46,6 +48,7 @@ pub struct ParquetOutput {
     properties: WriterProperties,
     row_group_bytes: usize,
     batch_rows: usize,
+    batch_bytes: usize,
     rows: BatchBuilder,
     row_bytes: usize,
     dictionaries: NarrowDictionaries,
@@ -105,6 +108,7 @@ impl ParquetOutput {
             rows: BatchBuilder::new(schema.clone()),
             batch_rows: (memory_bytes / MEMORY_PER_BATCH / fixed_row_bytes(schema.fields()).max(1) as usize)
                 .clamp(1, BATCH_ROWS),
+            batch_bytes: MAX_BATCH_BYTES.min(memory_bytes / MEMORY_PER_BATCH_OF_JSON),
             schema,
             row_bytes: 0,
             dictionaries: Default::default(),
@@ -158,7 +162,7 @@ impl OutputFormat for ParquetOutput {
     fn write_row(&mut self, row: &[u8], out: &mut Vec<u8>) -> Result {
         self.row_bytes += row.len();
         self.rows.push(row)?;
-        if self.rows.rows() >= self.batch_rows || self.row_bytes >= BATCH_BYTES {
+        if self.rows.rows() >= self.batch_rows || self.row_bytes >= self.batch_bytes {
             self.encode_rows(out)
         } else {
             Ok(())
