@@ -129,6 +129,16 @@ def test_groups_that_outgrow_a_reduces_table_are_merged_from_files(in_own_folder
         assert sorted(found) == [(k, True, 3, 2) for k in range(1500)]
 
 
+def test_a_map_whose_keys_have_not_combined_still_combines_frequent_ones(in_own_folder):
+    with cm.local(task_memory="4MiB", split_size="1GiB") as mill:
+        rare = 100_000
+        rows = table(mill, "t", k=[*range(rare), *[1, 2, 3] * 300_000])
+        report = rows.aggregate("k", n=cm.count()).write_parquet("out")
+    counts = {row["k"]: row["n"] for row in pq.read_table("out").to_pylist()}
+    assert counts == dict.fromkeys(range(rare), 1) | dict.fromkeys([1, 2, 3], 300_001)
+    assert report.jobs[0]["counters"]["task"]["shuffle_bytes"] < 10 * rare
+
+
 @pytest.mark.parametrize("how", ["inner", "left", "right", "full", "semi", "anti"])
 def test_a_key_whose_right_side_outgrows_memory_is_joined_in_passes(spilling, how):
     left = table(spilling, "l", k=[7, None, 7, *range(10, 5000)], a=range(4993))

@@ -28,9 +28,10 @@ impl KeyList {
 
     /// Adds the key that `write` appends.
     #[inline]
-    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        write(&mut self.bytes);
+    pub fn push_with<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let written = write(&mut self.bytes);
         self.ends.push(self.bytes.len());
+        written
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -40,6 +40,41 @@ impl Buckets {
     }
 }
 
+/// Gathers rows by bucket, and emits each bucket's as one record when all of them together reach a limit.
+pub struct BucketBlocks {
+    buckets: Buckets,
+    blocks: Vec<Vec<u8>>,
+    bytes: usize,
+    limit_bytes: usize,
+}
+
+impl BucketBlocks {
+    pub fn new(buckets: Buckets, limit_bytes: usize) -> Self {
+        Self { buckets, blocks: vec![Vec::new(); buckets.count()], bytes: 0, limit_bytes }
+    }
+
+    /// Adds the row that `write` appends.
+    #[inline]
+    pub fn push(&mut self, sink: &mut MapSink, bucket: usize, write: impl FnOnce(&mut Vec<u8>)) -> Result {
+        let block = &mut self.blocks[bucket];
+        let before = block.len();
+        write(block);
+        self.bytes += block.len() - before;
+        if self.bytes > self.limit_bytes { self.flush(sink) } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self, sink: &mut MapSink) -> Result {
+        let kept_bytes = 2 * self.limit_bytes / self.blocks.len();
+        for (bucket, block) in self.blocks.iter_mut().enumerate().filter(|(_, block)| !block.is_empty()) {
+            self.buckets.emit(sink, bucket, &[], block)?;
+            block.clear();
+            block.shrink_to(kept_bytes);
+        }
+        self.bytes = 0;
+        Ok(())
+    }
+}
+
 /// Names a record's group in a report.
 pub fn show(record: ShuffleRecord) -> String {
     format!("hash bucket {}", record.sort.first_chunk().copied().map_or(0, u32::from_be_bytes))

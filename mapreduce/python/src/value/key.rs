@@ -39,7 +39,7 @@ pub enum Containers {
 }
 
 /// Appends the form of a value that has no pickles. The error is the name of a type that cannot be a key.
-#[inline]
+#[inline(always)]
 pub fn write(value: Value, containers: Containers, out: &mut Vec<u8>) -> Result<(), &'static str> {
     match value {
         Value::Str(text) => write_escaped(tag::STR, text, out),
@@ -114,9 +114,9 @@ fn write_float(number: f64, out: &mut Vec<u8>) {
 fn write_nearest(nearest: f64, side: Ordering, out: &mut Vec<u8>) {
     // Adding zero makes -0.0 positive.
     let bits = (nearest + 0.0).to_bits();
-    let mut form = [tag::NUMBER, 0, 0, 0, 0, 0, 0, 0, 0, (side as i8 + 1) as u8];
-    form[1..9].copy_from_slice(&(if bits & SIGN_BIT == 0 { bits | SIGN_BIT } else { !bits }).to_be_bytes());
-    out.extend_from_slice(&form);
+    out.push(tag::NUMBER);
+    out.extend_from_slice(&(if bits & SIGN_BIT == 0 { bits | SIGN_BIT } else { !bits }).to_be_bytes());
+    out.push((side as i8 + 1) as u8);
 }
 
 fn write_integer(number: i64, out: &mut Vec<u8>) {
@@ -147,11 +147,17 @@ fn write_exact(is_negative: bool, exponent: i64, digits: &str, out: &mut Vec<u8>
 /// Replaces a long key by its first bytes, which messages show, and a hash that no two keys share.
 #[inline]
 pub fn shorten(key: &mut Vec<u8>) {
-    if key.len() > MAX_UNHASHED_BYTES {
-        let hash = blake3::hash(key);
-        key.truncate(MAX_UNHASHED_BYTES - blake3::OUT_LEN - 1);
-        key.insert(0, tag::HASHED);
-        key.extend_from_slice(hash.as_bytes());
+    shorten_from(0, key);
+}
+
+/// As [`shorten`], for a key that is the end of a buffer.
+#[inline]
+pub fn shorten_from(start: usize, out: &mut Vec<u8>) {
+    if out.len() - start > MAX_UNHASHED_BYTES {
+        let hash = blake3::hash(&out[start..]);
+        out.truncate(start + MAX_UNHASHED_BYTES - blake3::OUT_LEN - 1);
+        out.insert(start, tag::HASHED);
+        out.extend_from_slice(hash.as_bytes());
     }
 }
 

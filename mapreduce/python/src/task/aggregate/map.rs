@@ -2,6 +2,9 @@
 //!
 //! Keys are told apart by their packed bytes, which costs less than their canonical form. Equal keys of different types,
 //! such as `1` and `1.0`, thus meet only in the reduce.
+//!
+//! A table that fills without combining much only costs cache misses. The map then goes on with one that fits in the
+//! processor's cache, which still combines frequent keys and runs of one key.
 
 use std::sync::Arc;
 
@@ -13,13 +16,13 @@ use chunkmill_task::table::ColumnError;
 use foldhash::HashSet;
 use pyo3::Python;
 
-use super::{Accumulators, Input, MAX_TABLE_BYTES, write_canonical};
+use super::{Accumulators, Input, MAX_TABLE_BYTES, push_canonical};
 use crate::accumulator::{Accumulator, Fold};
 use crate::group_numbers::{GroupNumbers, LOOKAHEAD};
 use crate::key_list::KeyList;
 use crate::stage::Aggregate;
 use crate::table::rows::BatchColumn;
-use crate::task::buckets::Buckets;
+use crate::task::buckets::{BucketBlocks, Buckets};
 use crate::task::context::Context;
 use crate::task::element::{Element, unfit_key};
 use crate::task::flow::Flow;
@@ -31,6 +34,9 @@ use crate::value::{Items, Value};
 /// The memory in use is checked after at most so many rows.
 const STEP_ROWS: usize = 4096;
 const MAX_UNSENT_BYTES: usize = 16 << 20;
+const SMALL_TABLE_BYTES: usize = 512 << 10;
+/// A full table must have had so many rows for every hundred groups to keep its size.
+const MIN_ROWS_PER_100_GROUPS: usize = 125;
 const BYTES_PER_DISTINCT_VALUE: usize = 96;
 
 struct GroupTable<'a> {
@@ -41,7 +47,10 @@ struct GroupTable<'a> {
     distinct: HashSet<(u32, u32, Box<[u8]>)>,
     distinct_bytes: usize,
     limit_bytes: usize,
+    /// How many have been folded since the table was empty.
+    rows: usize,
     canonical: Vec<u8>,
+    unsent: BucketBlocks,
 }
 
 pub fn map(
@@ -55,7 +64,9 @@ pub fn map(
     let limit_bytes = (raw::share_memory(sink) + raw::share_memory(sink)).min(MAX_TABLE_BYTES);
     let (groups, distinct, canonical) = Default::default();
     let accumulators = Accumulators::new(aggregates);
-    let mut table = GroupTable { keys, groups, accumulators, distinct, distinct_bytes: 0, limit_bytes, canonical };
+    let unsent = BucketBlocks::new(Buckets::of(sink), MAX_UNSENT_BYTES.min(limit_bytes / 32));
+    let mut table =
+        GroupTable { keys, groups, accumulators, distinct, distinct_bytes: 0, limit_bytes, rows: 0, canonical, unsent };
     match flow {
         Flow::Batches(mut next) => {
             while let Some(batch) = next(py)? {
@@ -68,13 +79,22 @@ pub fn map(
         rows => rows
             .for_each(py, context, |row| table.add_row(py, row).and_then(|()| table.drain_if_full(context, sink, 1)))?,
     }
-    context.in_engine(|| table.drain(sink))
+    context.in_engine(|| table.drain(sink).and_then(|()| table.unsent.flush(sink)))
 }
 
 impl GroupTable<'_> {
     fn drain_if_full(&mut self, context: &Context, sink: &mut MapSink, more: usize) -> Result {
         let bytes = self.groups.memory_bytes(more) + self.accumulators.memory_bytes() + self.distinct_bytes;
-        if bytes > self.limit_bytes { context.in_engine(|| self.drain(sink)) } else { Ok(()) }
+        if bytes <= self.limit_bytes {
+            return Ok(());
+        }
+        let combines = 100 * self.rows >= MIN_ROWS_PER_100_GROUPS * self.groups.count();
+        context.in_engine(|| self.drain(sink))?;
+        if !combines && self.limit_bytes > SMALL_TABLE_BYTES {
+            (self.groups, self.accumulators.values, self.limit_bytes) =
+                (GroupNumbers::default(), Vec::new(), SMALL_TABLE_BYTES);
+        }
+        Ok(())
     }
 
     fn add_accumulators(&mut self) {
@@ -101,6 +121,7 @@ impl GroupTable<'_> {
     }
 
     fn add_row(&mut self, py: Python, row: &Element) -> Result {
+        self.rows += 1;
         let mut packed = Vec::new();
         let read =
             |name: &str, purpose, out: &mut Vec<u8>| -> Result { Ok(row.column(py, name)?.pack(py, purpose, out)?) };
@@ -108,7 +129,8 @@ impl GroupTable<'_> {
         let (known, group) = (self.groups.count(), self.groups.number(&packed));
         if group as usize == known {
             // This refuses an unfit key while its row can still be named.
-            write_canonical(&mut Items(&packed), self.keys.len(), &mut self.canonical)?;
+            self.canonical.clear();
+            push_canonical(&mut Items(&packed), self.keys.len(), &mut self.canonical)?;
             self.add_accumulators();
         }
         for index in 0..self.accumulators.folds.len() {
@@ -129,6 +151,7 @@ impl GroupTable<'_> {
 
     /// Finds all groups first, and then folds one column at a time, so that the cache misses of many rows overlap.
     fn add_batch(&mut self, rows: &RecordBatch) -> Result {
+        self.rows += rows.num_rows();
         let columns = self.keys.iter().map(|name| BatchColumn::named(rows, name)).collect::<Result<Vec<_>, _>>()?;
         let groups = match &columns[..] {
             [only] if let Some(keys) = only.integers() => self.groups.number_integers(&keys),
@@ -203,42 +226,36 @@ impl GroupTable<'_> {
     }
 
     fn drain(&mut self, sink: &mut MapSink) -> Result {
-        let buckets = Buckets::of(sink);
-        let (mut blocks, mut unsent_bytes) = (vec![Vec::new(); buckets.count()], 0);
-        for group in 0..self.groups.count() {
-            let block = &mut blocks[self.bucket_of(group, buckets)?];
-            let before = block.len();
-            block.extend_from_slice(self.groups.keys.get(group));
-            self.accumulators.of_group(group).iter().for_each(|accumulator| accumulator.pack(block));
-            unsent_bytes += block.len() - before;
-            if unsent_bytes > MAX_UNSENT_BYTES.min(self.limit_bytes / 16) || group + 1 == self.groups.count() {
-                for (bucket, block) in blocks.iter_mut().enumerate().filter(|(_, block)| !block.is_empty()) {
-                    buckets.emit(sink, bucket, &[], &std::mem::take(block))?;
-                }
-                unsent_bytes = 0;
+        let (buckets, mut keys) = (Buckets::of(sink), KeyList::default());
+        for start in (0..self.groups.count()).step_by(STEP_ROWS) {
+            // Bytes that have only just been written are slow to read, so the keys are hashed in a loop of their own.
+            keys.clear();
+            for group in start..self.groups.count().min(start + STEP_ROWS) {
+                keys.push_with(|out| push_canonical(&mut Items(self.groups.keys.get(group)), self.keys.len(), out))?;
+            }
+            for (group, key) in (start..).zip(keys.iter()) {
+                self.unsent.push(sink, buckets.of_hash(position::of_bytes(key)), |block| {
+                    block.extend_from_slice(self.groups.keys.get(group));
+                    self.accumulators.of_group(group).iter().for_each(|accumulator| accumulator.pack(block));
+                })?;
             }
         }
         // Equal keys of different types give records that sort alike, and their order must not be left to chance.
         let mut distinct = Vec::from_iter(std::mem::take(&mut self.distinct));
         distinct.sort_unstable_by_key(|(group, ..)| *group);
         for (group, index, value) in distinct {
-            let bucket = self.bucket_of(group as usize, buckets)?;
             let mut partial = self.groups.keys.get(group as usize).to_vec();
             for other in 0..self.accumulators.folds.len() as u32 {
                 if other == index { Value::Int(1) } else { Value::None }.pack(&mut partial);
             }
+            self.canonical.clear();
+            push_canonical(&mut Items(&partial), self.keys.len(), &mut self.canonical)?;
+            let bucket = buckets.of_hash(position::of_bytes(&self.canonical));
             buckets.emit(sink, bucket, &[&self.canonical[..], &index.to_be_bytes(), &value].concat(), &partial)?;
         }
         self.groups.clear();
         self.accumulators.clear();
-        self.distinct_bytes = 0;
+        (self.distinct_bytes, self.rows) = (0, 0);
         Ok(())
-    }
-
-    /// Leaves the group's canonical key in `self.canonical`.
-    #[inline]
-    fn bucket_of(&mut self, group: usize, buckets: Buckets) -> Result<usize> {
-        write_canonical(&mut Items(self.groups.keys.get(group)), self.keys.len(), &mut self.canonical)?;
-        Ok(buckets.of_hash(position::of_bytes(&self.canonical)))
     }
 }

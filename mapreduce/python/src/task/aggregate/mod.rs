@@ -97,11 +97,11 @@ impl<'a> Accumulators<'a> {
     }
 }
 
-/// Replaces `out` by the bytes that are the same for all keys that equal the next `count` values.
-#[inline]
-fn write_canonical(values: &mut Items, count: usize, out: &mut Vec<u8>) -> Result {
-    out.clear();
+/// Appends the bytes that are the same for all keys that equal the next `count` values.
+#[inline(always)]
+fn push_canonical(values: &mut Items, count: usize, out: &mut Vec<u8>) -> Result {
+    let start = out.len();
     (0..count).try_for_each(|_| key::write(values.value(), Containers::Refused, out)).map_err(unfit_key)?;
-    key::shorten(out);
+    key::shorten_from(start, out);
     Ok(())
 }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use chunkmill_task::error::Result;
 use chunkmill_task::protocol::Fault;
+use chunkmill_task::raw::prefetch;
 use chunkmill_task::shuffle::ShuffleRecord;
 use chunkmill_task::table::ColumnError;
 
-use super::{Accumulators, MAX_TABLE_BYTES, write_canonical};
+use super::{Accumulators, MAX_TABLE_BYTES, push_canonical};
 use crate::accumulator::{Accumulator, Fold};
-use crate::group_numbers::GroupNumbers;
+use crate::group_numbers::{GroupNumbers, LOOKAHEAD};
 use crate::key_list::KeyList;
 use crate::stage::{Aggregate, Operator};
 use crate::task::buckets::NUMBER_BYTES;
@@ -25,6 +26,9 @@ use crate::task::position;
 use crate::task::spool::Spool;
 use crate::value::{Container, Items, Value};
 
+const MIN_MERGED_BYTES: usize = 8 << 10;
+/// The memory in use is checked after at most so many partial results.
+const STEP_PARTIALS: usize = 1024;
 const OVERFLOW_FILES: usize = 16;
 /// The share of the memory in which one of those files is buffered.
 const MEMORY_PER_OVERFLOW_BYTE: usize = 16 * OVERFLOW_FILES;
@@ -41,7 +45,7 @@ struct Merger {
     /// How often the partial results that are being merged have overflowed. Each time divides them in another way.
     depth: u64,
     overflow: Vec<Spool>,
-    canonical: Vec<u8>,
+    unmerged: Vec<u8>,
 }
 
 pub fn reduce(
@@ -59,7 +63,7 @@ pub fn reduce(
         limit_bytes: (context.memory_bytes() / 2).min(MAX_TABLE_BYTES),
         depth: 0,
         overflow: Vec::new(),
-        canonical: Vec::new(),
+        unmerged: Vec::new(),
     };
     let (mut waiting, mut ungiven) = (Vec::<(u64, Spool)>::new(), Range::default());
     // Without keys there is one row, even if there is no input.
@@ -75,7 +79,9 @@ pub fn reduce(
             match waiting.pop() {
                 Some((depth, spool)) => merger.merge_spool(depth, spool)?,
                 None if buckets.next_bucket()? => merger.merge_bucket(&buckets)?,
-                None if owes_row => merger.merge(&Value::None.to_packed().repeat(merger.accumulators.folds.len()))?,
+                None if owes_row => {
+                    merger.merge_step(&mut Items(&Value::None.to_packed().repeat(merger.accumulators.folds.len())))?
+                }
                 None => return Ok(None),
             }
             let depth = merger.depth + 1;
@@ -101,59 +107,85 @@ impl Merger {
                 return Ok(());
             }
             record.sort.clone_into(&mut last_value);
-            self.merge(record.payload)
+            self.add(record.payload)
         };
         while bucket.next_record(&mut merge)?.is_some() {}
-        Ok(())
+        self.merge_added()
     }
 
     fn merge_spool(&mut self, depth: u64, mut spool: Spool) -> Result {
         self.restart(depth);
         spool.rewind()?;
         while let Some(partial) = spool.next()? {
-            self.merge(partial)?;
+            self.add(partial)?;
             self.context.task.progress();
         }
+        self.merge_added()
+    }
+
+    /// Small records wait for others, since merging many partial results at once lets their cache misses overlap.
+    fn add(&mut self, partials: &[u8]) -> Result {
+        self.unmerged.extend_from_slice(partials);
+        if self.unmerged.len() >= MIN_MERGED_BYTES { self.merge_added() } else { Ok(()) }
+    }
+
+    fn merge_added(&mut self) -> Result {
+        let mut partials = std::mem::take(&mut self.unmerged);
+        let mut values = Items(&partials);
+        while !values.0.is_empty() {
+            self.merge_step(&mut values)?;
+        }
+        partials.clear();
+        self.unmerged = partials;
         Ok(())
     }
 
-    fn merge(&mut self, partials: &[u8]) -> Result {
-        let mut values = Items(partials);
-        while !values.0.is_empty() {
-            self.merge_next(&mut values)?;
+    fn merge_step(&mut self, values: &mut Items) -> Result {
+        // Each partial result, with the length of its keys.
+        let (mut partials, mut keys) = (Vec::with_capacity(STEP_PARTIALS), KeyList::default());
+        while partials.len() < STEP_PARTIALS && !values.0.is_empty() {
+            let start = values.0;
+            keys.push_with(|out| push_canonical(values, self.key_count, out))?;
+            let key_bytes = start.len() - values.0.len();
+            (0..self.accumulators.folds.len()).for_each(|_| _ = values.value());
+            partials.push((&start[..start.len() - values.0.len()], key_bytes));
+        }
+        let groups: Vec<_> = match self.overflow.is_empty() {
+            true => self.groups.number_all(&keys).into_iter().map(Some).collect(),
+            false => keys.iter().map(|key| self.groups.find(key)).collect(),
+        };
+        self.accumulators.resize(self.groups.count());
+        for (index, (partial, key_bytes)) in partials.into_iter().enumerate() {
+            if let Some(Some(ahead)) = groups.get(index + LOOKAHEAD) {
+                prefetch(&self.accumulators.values, *ahead as usize * self.accumulators.folds.len());
+            }
+            match groups[index] {
+                Some(group) => self.merge_into(group as usize, partial.split_at(key_bytes))?,
+                None => {
+                    let hash = position::child(position::of_bytes(keys.get(index)), self.depth);
+                    self.overflow[hash as usize % OVERFLOW_FILES].push(partial)?;
+                }
+            }
+        }
+        if self.overflow.is_empty() && self.memory_bytes() > self.limit_bytes {
+            let spool = || Spool::new(&self.context, self.context.memory_bytes() / MEMORY_PER_OVERFLOW_BYTE);
+            self.overflow = std::iter::repeat_with(spool).take(OVERFLOW_FILES).collect();
         }
         Ok(())
     }
 
     #[inline]
-    fn merge_next(&mut self, values: &mut Items) -> Result {
-        let start = values.0;
-        let taken = |values: &Items| &start[..start.len() - values.0.len()];
-        write_canonical(values, self.key_count, &mut self.canonical)?;
-        let found = match self.overflow.is_empty() {
-            true => Some(self.groups.number(&self.canonical)),
-            false => self.groups.find(&self.canonical),
-        };
-        let Some(group) = found.map(|group| group as usize) else {
-            values.take(self.accumulators.folds.len()).for_each(drop);
-            let hash = position::child(position::of_bytes(&self.canonical), self.depth);
-            return self.overflow[hash as usize % OVERFLOW_FILES].push(taken(values));
-        };
-        let is_new = group == self.keys.len();
-        if is_new {
-            self.keys.push(taken(values));
-            self.accumulators.resize(group + 1);
+    fn merge_into(&mut self, group: usize, (keys, accumulators): (&[u8], &[u8])) -> Result {
+        if group == self.keys.len() {
+            self.keys.push(keys);
         }
+        let mut values = Items(accumulators);
         for index in 0..self.accumulators.folds.len() {
             let fold = Some(self.accumulators.folds[index].0).filter(|it| *it != Fold::Count).unwrap_or(Fold::Sum);
             self.accumulators.update(group, index, |it| match values.value() {
                 Value::Int(number) if fold == Fold::Sum => it.add_integer(number),
                 other => it.add(fold, other),
             })?;
-        }
-        if is_new && self.memory_bytes() > self.limit_bytes {
-            let spool = || Spool::new(&self.context, self.context.memory_bytes() / MEMORY_PER_OVERFLOW_BYTE);
-            self.overflow = std::iter::repeat_with(spool).take(OVERFLOW_FILES).collect();
         }
         Ok(())
     }
