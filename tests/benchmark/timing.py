@@ -28,6 +28,7 @@ class Times:
     name: str
     seconds: list[float] = field(default_factory=list)
     cpu_seconds: list[float] = field(default_factory=list)
+    checksum: str = ""
 
     @property
     def median(self) -> float:
@@ -61,7 +62,6 @@ def in_turn(sides: list[Side], rounds: int, expected: list[str] | None = None) -
     """The first round's outputs must have the expected checksums, or else all the same one."""
     times = [Times(side.name) for side in sides]
     for number in range(rounds):
-        checksums = []
         for side, record in zip(sides, times, strict=True):
             side.before()
             os.sync()  # what an earlier run left unwritten must not slow this one down
@@ -70,9 +70,10 @@ def in_turn(sides: list[Side], rounds: int, expected: list[str] | None = None) -
             record.seconds.append(time.perf_counter() - started)
             record.cpu_seconds.append(busy_seconds() - busy)
             if number == 0:
-                checksums.append(side.checksum())
+                record.checksum = side.checksum()
             side.after()
-        if checksums and checksums != (expected or checksums[:1] * len(sides)):
+        checksums = [record.checksum for record in times]
+        if checksums != (expected or checksums[:1] * len(sides)):
             found = ", ".join(f"{side.name} gave {crc}" for side, crc in zip(sides, checksums, strict=True))
             raise Failure(f"the outputs differ: {found}" + (f"; expected {', '.join(expected)}" if expected else ""))
         say("  " + ", ".join(f"{record.name} {record.seconds[-1]:.3f} s" for record in times))

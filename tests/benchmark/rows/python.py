@@ -121,10 +121,7 @@ def python(bench: Bench) -> Iterator[Figure]:
         *theirs, here, there = in_turn(
             [*sides, on_cluster(bench, cluster, connected, data, work, source)], bench.rounds
         )
-        local(work, source, bench.output)
-        expected = data("checksum", work, bench.output)
-        shutil.rmtree(bench.output)
-        if ray := on_ray(bench, data, work, source, expected):
+        if ray := on_ray(bench, data, work, source, here.checksum):
             theirs.append(ray)
         else:
             yield Amount("the slower peers", f"{title}, Ray Data: stopped after", ray_limit_seconds(bench), "s")
@@ -146,6 +143,8 @@ def large_python(bench: Bench) -> Iterator[Figure]:
         started = time.perf_counter()
         peak = largest_process_bytes(command)
         seconds = time.perf_counter() - started
+        if data("checksum", work, bench.output) != data("expected_checksum", work, source):
+            raise Failure(f"the output differs from DuckDB's: {work}")
         shutil.rmtree(bench.output)
         return seconds, peak / 1e6
 

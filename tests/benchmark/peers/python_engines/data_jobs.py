@@ -6,6 +6,17 @@ from pathlib import Path
 
 import duckdb
 
+JSON_LINES = "read_json($1, format = 'newline_delimited')"
+LINES = "read_csv($1, columns = {line: VARCHAR}, header = false, quote = '', auto_detect = false)"
+COLUMNS = {"words": "word, n::BIGINT", "documents": "text", "tables": "user, cents::BIGINT, n::BIGINT, name"}
+QUERIES = {
+    "words": f"SELECT word, count(*) AS n FROM (SELECT unnest(split(line, ' ')) AS word FROM {LINES}) GROUP BY word",
+    "documents": f"SELECT DISTINCT text FROM {JSON_LINES} WHERE len(split(text, ' ')) >= 50",
+    "tables": """
+        FROM (SELECT o.user, sum(cents) AS cents, count(*) AS n FROM read_parquet($1 || '/orders.parquet') o GROUP BY 1)
+        JOIN read_parquet($1 || '/users.parquet') USING (user)""",
+}
+
 
 class Engine:
     def __init__(self, scratch: str, threads: int) -> None:
@@ -30,12 +41,14 @@ class Engine:
 
     def checksum(self, work: str, folder: str) -> str:
         files = [str(path) for path in Path(folder).rglob("*") if path.is_file() and path.name[0] not in "._"]
-        columns, reader = {
-            "words": ("word, n::BIGINT", "read_json($1, format = 'newline_delimited')"),
-            "documents": ("text", "read_json($1, format = 'newline_delimited')"),
-            "tables": ("user, cents::BIGINT, n::BIGINT, name", "read_parquet($1)"),
-        }[work]
-        return str(self.database.execute(f"SELECT count(*), sum(hash({columns})) FROM {reader}", [files]).fetchone())
+        return self._checksum(work, "read_parquet($1)" if work == "tables" else JSON_LINES, files)
+
+    def expected_checksum(self, work: str, source: str) -> str:
+        return self._checksum(work, f"({QUERIES[work]})", source)
+
+    def _checksum(self, work: str, rows: str, paths: object) -> str:
+        query = f"SELECT count(*), sum(hash({COLUMNS[work]})) FROM {rows}"
+        return str(self.database.execute(query, [paths]).fetchone())
 
     def stop(self) -> None:
         self.database.close()
