@@ -8,9 +8,8 @@ use super::part_writer::PartWriter;
 use crate::codec::Codec;
 use crate::error::{Error, OptionsError, Result};
 use crate::formats::csv::CsvRows;
-use crate::formats::{Format, JsonlOutput, OutputFormat, ParquetSupport, TextOutput};
+use crate::formats::{CsvTable, Format, JsonlOutput, OutputFormat, ParquetSupport, TextOutput};
 use crate::protocol::{Fault, OutputOptions};
-use crate::record::CsvSchema;
 use crate::shuffle::{ShuffleRecord, Sorter};
 use crate::table::{Cells, InferredType, LineRows, Schema, json, partitions};
 use crate::task::{EngineCounter, Task};
@@ -226,14 +225,7 @@ impl TableWriter {
     fn write_empty_table(&mut self) -> Result {
         if self.part.is_none() {
             let csv = self.task.csv_options()?.table.as_ref().filter(|_| self.copies_csv);
-            let mut row = Vec::new();
-            match csv {
-                // Read as a row, the header has a member for each column.
-                Some(csv) => {
-                    CsvSchema::new(csv.separator, Some(csv.header.clone())).write_json(&csv.header, &mut row)?
-                }
-                None => row.extend_from_slice(br#"{"value":null}"#),
-            }
+            let row = csv.map_or_else(|| Ok(br#"{"value":null}"#.to_vec()), CsvTable::header_as_row)?;
             self.inferred.add_row(&row, Cells::Untyped, &mut self.inferred_columns)?;
             self.set_schema(&self.inferred.schema()?)?;
         }

@@ -11,7 +11,6 @@ use crate::protocol::Work;
 use crate::protocol::{
     Counters, EachFileWork, Fault, Phase, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, WorkerReply,
 };
-use crate::record::CsvSchema;
 use crate::record::{Block, Record, RecordKind};
 use crate::shuffle::{RangePartitioner, ReduceInput, ShuffleRecord};
 use crate::table::json::for_each_column;
@@ -38,10 +37,8 @@ pub fn csv_options(task: &Task) -> Result<&CsvOptions, Fault> {
 /// The names that the rows of the job's CSV input have as JSON, if its files share a header.
 pub fn csv_columns(task: &Task) -> Result<Option<Vec<String>>> {
     let Some(table) = &task.csv_options()?.table else { return Ok(None) };
-    let (mut row, mut names) = (Vec::new(), Vec::new());
-    // Read as a row, the header has a member for each column.
-    CsvSchema::new(table.separator, Some(table.header.clone())).write_json(&table.header, &mut row)?;
-    for_each_column(&row, |name, _| {
+    let mut names = Vec::new();
+    for_each_column(&table.header_as_row()?, |name, _| {
         names.push(name.to_owned());
         Ok(())
     })?;

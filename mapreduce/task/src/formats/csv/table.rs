@@ -14,7 +14,7 @@ use crate::file::InputFile;
 use crate::formats::format::Format;
 use crate::formats::input_format::ReadContext;
 use crate::formats::options::{CsvOptions, CsvTable, InputOptions};
-use crate::record::RecordKind;
+use crate::record::{CsvSchema, RecordKind};
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -30,6 +30,15 @@ const MONTHS: [&str; 12] = [
     "november",
     "december",
 ];
+
+impl CsvTable {
+    /// A JSON object with a member for each column, named as in the table's rows.
+    pub(crate) fn header_as_row(&self) -> Result<Vec<u8>> {
+        let mut row = Vec::new();
+        CsvSchema::new(self.separator, Some(self.header.clone())).write_json(&self.header, &mut row)?;
+        Ok(row)
+    }
+}
 
 /// The search for a job's [`CsvTable`]. For each input in turn, the caller puts the files in [`order`](Self::order),
 /// and has the search [`examine`](Self::examine) them until it breaks.
