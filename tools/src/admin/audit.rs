@@ -60,8 +60,10 @@ impl AuditArgs {
         let Self { user: users, action: actions, path, since, until, mut after, last, json } = self;
         let filter = AuditFilter { users, actions, path, since, until };
         let (mut out, mut unprinted) = (Stdout::default(), VecDeque::new());
-        let dropped_until = loop {
+        let mut dropped_until = None;
+        loop {
             let page = client.audit(&filter, after).await?;
+            dropped_until = dropped_until.max(page.dropped_until);
             after = page.records.last().map_or(after, |record| record.id);
             unprinted.extend(page.records.into_iter().map(JsonRecord));
             unprinted.drain(..unprinted.len().saturating_sub(last.unwrap_or(usize::MAX)));
@@ -71,9 +73,9 @@ impl AuditArgs {
                 }
             }
             if !page.has_more {
-                break page.dropped_until;
+                break;
             }
-        };
+        }
         out.flush()?;
         if let Some(time) = dropped_until.map(units::time) {
             note(format_args!("Some records up to {time} have been dropped; raise audit-space to keep more."));

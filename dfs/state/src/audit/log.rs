@@ -36,6 +36,7 @@ struct Series {
     blocks: VecDeque<Arc<Block>>,
     bytes: u64,
     dropped_until: Option<Timestamp>,
+    last_dropped_id: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -74,7 +75,8 @@ impl AuditLog {
     /// The first records after the id `after` that the filter chooses. It may read the whole log.
     pub fn page(&self, filter: &AuditFilter, after: u64) -> AuditPage {
         let chosen = || self.series.iter().filter(|((user, action), _)| filter.allows(user, *action));
-        let dropped_until = chosen().filter_map(|(_, series)| series.dropped_until).max();
+        let with_gaps = chosen().filter(|(_, series)| series.last_dropped_id > after);
+        let dropped_until = with_gaps.filter_map(|(_, series)| series.dropped_until).max();
         let mut streams = Vec::from_iter(chosen().map(|(key, series)| {
             let blocks =
                 series.blocks.iter().filter(|block| block.last_id > after && Some(block.latest) >= filter.since);
@@ -119,6 +121,7 @@ impl Series {
     fn drop_oldest(&mut self) -> u64 {
         let Some(block) = self.blocks.pop_front() else { return 0 };
         self.dropped_until = self.dropped_until.max(Some(block.latest));
+        self.last_dropped_id = block.last_id;
         self.bytes -= block.records.len() as u64;
         block.records.len() as u64
     }

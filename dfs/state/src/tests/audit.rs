@@ -116,6 +116,8 @@ fn a_flood_pushes_out_only_its_own_records_and_the_gap_is_reported() {
     assert!(has_gap(AuditFilter::default()));
     assert!(!has_gap(AuditFilter { users: vec!["bob".into()], ..AuditFilter::default() }));
     assert!(!has_gap(AuditFilter { since: Some(Timestamp::from_unix_ms(1001)), ..AuditFilter::default() }));
+    let has_gap_after = |id| driver.state.audit().page(&AuditFilter::default(), id).dropped_until.is_some();
+    assert_eq!([records[3].id - 2, records[3].id - 1].map(has_gap_after), [true, false]);
 }
 
 #[test]
