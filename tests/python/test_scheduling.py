@@ -38,7 +38,7 @@ def test_a_gpu_has_one_process_at_a_time_which_keeps_its_model(monkeypatch, tmp_
 
 def test_a_function_that_needs_more_gpus_than_there_are_fails(monkeypatch, mill):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    with pytest.raises(cm.JobFailed, match="which has 1 GPU"):
+    with pytest.raises(cm.JobFailed, match="with gpus=2 .*which has 1 GPU"):
         mill.from_items([1]).map(str, gpus=2).collect()
     with pytest.raises(TypeError, match="require: expected a dict"):
         cm.local(require="zone=a")

@@ -136,4 +136,9 @@ def with_keywords(message: str) -> str:
         f"--{name.replace('_', '-')}": f"{name}=" for name in (*_FIELDS, "columns", "where", "schema", "encoding")
     }
     keywords |= {"--overwrite": "overwrite=True", "--csv-separator": "separator=", "--csv-skip-lines": "skip_lines="}
-    return re.sub(r"(?<= )--[a-z-]+", lambda flag: keywords.get(flag[0], flag[0]), message)
+
+    def rewrite(found: re.Match[str]) -> str:
+        keyword = keywords.get(found["flag"], found["flag"])
+        return keyword if keyword.endswith("=") else keyword + (found["space"] or "")
+
+    return re.sub(r"(?<= )(?P<flag>--[a-z-]+)(?P<space> (?=\d))?", rewrite, message)
