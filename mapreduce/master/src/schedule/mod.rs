@@ -166,8 +166,10 @@ impl Scheduler {
         if job.maps_to_load > 0 {
             return drop(self.coming.insert(job.id, job));
         }
-        job.preemption =
-            self.jobs.get_mut(&job.id).map(|earlier| std::mem::take(&mut earlier.preemption)).unwrap_or_default();
+        job.preemption = match self.jobs.get_mut(&job.id) {
+            Some(earlier) => std::mem::take(&mut earlier.preemption),
+            None => job.first_preemption_record(&self.context),
+        };
         self.stop(job.id);
         for worker in Vec::from_iter(self.context.registry.attached()) {
             job.join(&mut self.context, worker, &[]);
@@ -180,6 +182,7 @@ impl Scheduler {
         self.coming.remove(&job);
         if let Some(mut job) = self.jobs.remove(&job) {
             job.kill_all(&mut self.context);
+            job.pass_on_favour(&mut self.context);
             self.update_top_priorities();
         }
     }

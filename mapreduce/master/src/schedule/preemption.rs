@@ -11,6 +11,7 @@ use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskKind};
 
 use super::fair_share::Share;
 use super::job::ScheduledJob;
+use super::records::PreemptionRecord;
 use super::users::UserId;
 use super::victims::{self, Candidate, Claim, Placement, VictimSearch};
 use super::{Scheduler, SchedulerContext, SchedulingPolicy, WorkerId};
@@ -120,6 +121,19 @@ impl Holders {
 }
 
 impl ScheduledJob {
+    /// A pipeline or a Python program runs small jobs one after another, and should wait only for the first.
+    pub(super) fn first_preemption_record(&self, context: &SchedulerContext) -> PreemptionRecord {
+        let ended = context.users.get(self.owner).favoured_job_ended;
+        PreemptionRecord::new(ended.is_some_and(|at| context.now - at < context.preempt_after))
+    }
+
+    /// Called when the job has ended.
+    pub(super) fn pass_on_favour(&self, context: &mut SchedulerContext) {
+        if self.preemption.is_favoured() {
+            context.users.get_mut(self.owner).favoured_job_ended = Some(context.now);
+        }
+    }
+
     fn is_due(&self, context: &SchedulerContext) -> bool {
         let (state, now) = (&self.preemption, context.now);
         let moved = state.moved_reducer.and_then(|id| self.attempts.get(&id));

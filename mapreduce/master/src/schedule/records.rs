@@ -106,7 +106,7 @@ pub(super) struct PreemptionRecord {
     /// Since when others may have been holding slots that are due to it.
     pub owed_since: Option<Instant>,
     first_owed: Option<Instant>,
-    /// It has been owed a slot `preempt-after` or more after it first was.
+    /// It has been owed a slot `preempt-after` or more after it first was, or it follows a small job that has.
     has_waited: bool,
     pub searched_in_vain: Option<Instant>,
     /// When it first took a slot.
@@ -121,6 +121,10 @@ pub(super) struct PreemptionRecord {
 }
 
 impl PreemptionRecord {
+    pub fn new(has_waited: bool) -> Self {
+        Self { has_waited, ..Self::default() }
+    }
+
     pub fn note_owed(&mut self, is_owed: bool, now: Instant, preempt_after: Duration) {
         self.owed_since = is_owed.then(|| self.owed_since.unwrap_or(now));
         self.has_waited |= is_owed && now - *self.first_owed.get_or_insert(now) >= preempt_after;

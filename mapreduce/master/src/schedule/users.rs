@@ -33,6 +33,8 @@ pub(super) struct UserRecord {
     /// The attempt that runs out of turn, because its job was starving.
     pub rescued: Option<AttemptId>,
     pub rescue_ended: Option<Instant>,
+    /// When a small job of theirs that had waited for its share last ended.
+    pub favoured_job_ended: Option<Instant>,
 }
 
 /// What a user's running attempts hold.

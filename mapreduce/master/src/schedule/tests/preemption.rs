@@ -73,6 +73,20 @@ fn a_small_job_ends_soon_behind_endless_maps_and_spares_the_oldest() {
 }
 
 #[test]
+fn small_jobs_that_follow_one_another_wait_only_once() {
+    let mut cluster = hogged(3, 2);
+    let mut visit_after = |pause_ms| {
+        cluster.wait(pause_ms);
+        visit(&mut cluster)
+    };
+    let first_ms = visit_after(100_000);
+    for _ in 0..5 {
+        assert!(visit_after(1000) + PREEMPT_AFTER_MS / 2 < first_ms);
+    }
+    assert!(visit_after(A_WHILE_MS) > PREEMPT_AFTER_MS);
+}
+
+#[test]
 fn a_long_task_on_the_only_slot_finishes_among_endless_small_jobs() {
     let (mut cluster, long) = (hogged(1, 1), std::time::Duration::from_secs(300));
     let (began, mut finished) = (cluster.now, false);
