@@ -79,6 +79,12 @@ pub enum MetadataRequest {
         target: WriteTarget,
         bytes: u64,
     },
+    /// Asks for scratch space for the first `bytes` of an open write to `place`.
+    ReserveSpace {
+        write: WriteId,
+        place: Place,
+        bytes: u64,
+    },
 }
 
 /// A question that the namespace alone answers.
@@ -148,6 +154,8 @@ pub enum MetadataResponse {
     Quotas(Page<QuotaStatus>),
     /// How many bytes more would fit, if a quota limits them.
     QuotaLeft(Option<u64>),
+    /// The length that the write may reach before it asks again.
+    Reserved(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -161,6 +169,8 @@ pub struct OpenedWrite {
     pub chain: Option<Chain>,
     /// How many bytes would fit now, if a quota limits them.
     pub quota_left: Option<u64>,
+    /// Whether the writer must send [`MetadataRequest::ReserveSpace`] before it stores bytes.
+    pub must_reserve: bool,
 }
 
 /// Asks for a chain of nodes for one chunk. It is as long as `replicas` if it can be, and never shorter than required.
@@ -224,6 +234,18 @@ impl MetadataRequest {
                     | NamespaceQuery::Quotas { .. }
             ),
             other => matches!(other, Self::CommitPack(_) | Self::ScratchHolders),
+        }
+    }
+
+    /// The number of replicas that it asks for, if it names one.
+    pub fn replicas(&self) -> Option<u8> {
+        match self {
+            Self::Change(Change::SetReplicas { replicas, .. }) => Some(*replicas),
+            Self::OpenWrite { target, .. } => target.replicas,
+            Self::Commit(commit) | Self::CommitObject(commit, _) | Self::CommitPack(PackCommit { commit, .. }) => {
+                commit.target.replicas
+            }
+            _ => None,
         }
     }
 

@@ -33,8 +33,13 @@ pub trait DfsMachine: Machine {
         None
     }
 
+    /// The bytes in a member's holds that are their jobs' pinned input, and so take no space of their own.
+    fn pinned_bytes_of(&self, _member: &str) -> u64 {
+        0
+    }
+
     /// Checks that a write of `bytes` would fit the quotas where it is going to end up, so that one that cannot stops
-    /// early. Nothing is reserved. Returns how many bytes more would fit, if there is a limit.
+    /// early. Returns how many bytes more would fit, if there is a limit.
     fn check_write_quota(&self, target: &WriteTarget, bytes: u64) -> Result<Option<u64>, Refusal> {
         let (DfsState { namespace, s3, .. }, place) = (self.dfs(), &target.place);
         if place.hold.is_none() || !namespace.has_quotas() {

@@ -213,7 +213,10 @@ impl JobServer {
         member: String,
         weight: u32,
     ) -> Result<JobResponse, Unanswered> {
-        let role = self.master.log().peek(|cluster| cluster.dfs.members().get(&member).map(|it| it.role));
+        let role = self
+            .master
+            .log()
+            .peek(|cluster| cluster.dfs.members().get(&member).filter(|it| !it.revoked).map(|it| it.role));
         if !matches!(role, Some(Role::User | Role::Admin)) {
             return Err(JobServiceError::NoSuchPerson(abbreviate(&member)).into());
         } else if !(1..=MAX_WEIGHT).contains(&weight) {

@@ -103,6 +103,7 @@ fn plan(
     let member = dfs.members().get(owner);
     if let Some(member) = member {
         access::check_again(Rights { member, namespace: dfs.namespace() }, spec).map_err(JobRefusal::Denied)?;
+        dfs.namespace().check_replicas_for(member, spec.options.replicas).map_err(JobRefusal::Denied)?;
     }
     let planned = MixedTree::run(&DfsTree(dfs), outside, |tree| {
         plan_submission((jobs, tree, dfs.settings()), owner, spec, uploads)

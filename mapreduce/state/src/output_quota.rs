@@ -1,13 +1,13 @@
-//! How a job's output counts against quotas before it is published.
+//! How a job counts against quotas before its output is published.
 
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use chunkmill_dfs_state::{HoldId, Namespace, Place, QuotaUse, Refusal};
+use chunkmill_dfs_state::{HoldId, HoldOwner, Namespace, Place, QuotaUse, Refusal};
 
-use crate::hold::{ATTEMPTS, collected, place};
-use crate::{JobTable, is_within};
+use crate::hold::{ATTEMPTS, INPUTS, collected, place};
+use crate::{Cluster, JobTable, is_within};
 
 /// An output's folder and its `_SUCCESS`.
 const EMPTY_OUTPUT: QuotaUse = QuotaUse { space: 0, files: 2 };
@@ -27,6 +27,19 @@ pub(crate) fn output_of(jobs: &JobTable, namespace: &Namespace, file: &Place) ->
     // A backup task or a rerun replaces the file that an earlier attempt has committed.
     let others = size("").unwrap_or_default() - QuotaUse::FOLDER - size(name).unwrap_or_default();
     Some((Place::parse(&job.plan.output).ok()?, EMPTY_OUTPUT + others + QuotaUse::file(0)))
+}
+
+/// See [`chunkmill_dfs_state::DfsMachine::pinned_bytes_of`].
+pub(crate) fn pinned_bytes_of(cluster: &Cluster, member: &str) -> u64 {
+    let namespace = cluster.dfs.namespace();
+    let jobs = cluster.jobs.running().filter(|job| job.plan.owner == member).map(|job| (job.hold, &job.inputs));
+    let is_own = |hold| matches!(namespace.hold_owner(hold), Ok(HoldOwner::JobOf(owner)) if owner == member);
+    let drafts = cluster.drafts.values().filter(|draft| is_own(draft.hold)).map(|it| (Some(it.hold), &it.inputs));
+    let pinned = jobs.chain(drafts).flat_map(|(hold, inputs)| {
+        let read = place(hold, INPUTS).ok().and_then(|pins| namespace.usage(&pins).ok()).map(|usage| usage.bytes);
+        inputs.stored_shipped_files().map(|(_, file)| file.bytes).chain(read)
+    });
+    pinned.fold(0, u64::saturating_add)
 }
 
 /// Checks the whole of a merge into an existing output, since its steps may pass a limit on their way.

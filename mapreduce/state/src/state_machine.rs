@@ -109,8 +109,11 @@ impl Cluster {
         if let Some(caller) = empties_trash.filter(|_| answer.is_ok()) {
             self.free_ended_jobs_uploads(&caller);
         }
-        // A job runs no longer than its owner may read its input and write its output.
         if let Some((admin, member)) = narrowed {
+            if self.dfs.members().get(&member).is_some_and(|member| member.revoked) {
+                self.weights.change(|weights| weights.remove(&member));
+            }
+            // A job runs no longer than its owner may read its input and write its output.
             let own = self.jobs.running().filter(|job| job.plan.owner == member && !job.is_finishing());
             let disallowed = own.filter(|job| check_rights(self.dfs.members(), &job.plan, &job.inputs).is_err());
             for job in Vec::from_iter(disallowed.map(|job| job.id)) {
@@ -124,6 +127,7 @@ impl Cluster {
         if is_sweep {
             self.jobs.forget_unheld(|hold| self.dfs.namespace().has_hold(hold));
         }
+        self.jobs.forget_excess_jobs(&mut *self.dfs.namespace_mut(), None);
         answer
     }
 
@@ -182,5 +186,9 @@ impl DfsMachine for Cluster {
 
     fn job_output_of(&self, file: &Place) -> Option<(Place, dfs::QuotaUse)> {
         output_quota::output_of(&self.jobs, self.dfs.namespace(), file)
+    }
+
+    fn pinned_bytes_of(&self, member: &str) -> u64 {
+        output_quota::pinned_bytes_of(self, member)
     }
 }

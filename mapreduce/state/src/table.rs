@@ -21,14 +21,9 @@ use crate::{
     TaskResults, is_within,
 };
 
-const MAX_FINISHED_JOBS: usize = 1000;
 /// A member may start a job while they have fewer running than there are places free. So one member alone gets half of
 /// the places, and a flood always leaves as many as it takes.
 const MAX_RUNNING_JOBS: usize = 2000;
-/// The latest successful job can always be replayed. Earlier ones can while all together stay within these limits.
-const MAX_KEPT_SUCCESSES: usize = 100;
-const MAX_KEPT_FILES_AND_MAPS: usize = 100_000;
-const MAX_KEPT_SHIPPED_BYTES: u64 = 1 << 30;
 /// The most that a job's distinct reports of columns may add up to.
 const MAX_COLUMN_REPORT_BYTES: u64 = 128 << 20;
 
@@ -138,6 +133,19 @@ impl JobTable {
     }
 
     pub fn apply(&mut self, tree: &mut impl OutputCommitter, context: Context, command: JobCommand) -> JobAnswer {
+        let job = command.job();
+        let answer = self.apply_keeping_all(tree, context, command);
+        self.forget_excess_jobs(tree, Some(job));
+        answer
+    }
+
+    /// As [`Self::apply`], but forgets no finished job.
+    pub(crate) fn apply_keeping_all(
+        &mut self,
+        tree: &mut impl OutputCommitter,
+        context: Context,
+        command: JobCommand,
+    ) -> JobAnswer {
         use JobCommand::{CleanedUp, EndPublishing, ExtendManifest, Publish};
         let job = command.job();
         if let CleanedUp { warning, .. } = command {
@@ -169,6 +177,7 @@ impl JobTable {
         self.jobs.edit(&job, |record| edit(Arc::make_mut(record))).expect("the job is in the table")
     }
 
+    /// The caller then calls [`Self::forget_excess_jobs`], once for all the jobs that it ends.
     pub(crate) fn end(&mut self, tree: &mut impl OutputCommitter, context: Context, job: JobId, outcome: JobOutcome) {
         let is_replayable = matches!(outcome, JobOutcome::Failed { .. });
         self.close(tree, context, job, outcome, is_replayable);
@@ -209,41 +218,6 @@ impl JobTable {
         }
         self.running.remove(&job);
         self.unclean.extend(self.get(job).is_some_and(JobRecord::is_finishing).then_some(job));
-        if self.jobs.len() > self.running.len() + self.unclean.len() + MAX_FINISHED_JOBS {
-            let is_over = |id: &JobId| !self.running.contains(id) && !self.unclean.contains(id) && *id != job;
-            let oldest = self.all().map(|record| record.id).find(is_over);
-            let oldest = oldest.expect("more than one job has finished");
-            self.jobs.remove(&oldest);
-            self.replayable.remove(&oldest);
-        }
-    }
-
-    fn forget_earlier_successes(&mut self, tree: &mut impl OutputCommitter, latest: JobId) {
-        let earlier = self.replayable.iter().rev().filter(|&&job| job != latest);
-        let records = [&latest].into_iter().chain(earlier).filter_map(|&job| self.get(job));
-        let (mut items, mut bytes, mut excess) = (0, 0_u64, Vec::new());
-        for (count, record) in
-            records.filter(|record| matches!(record.outcome(), Some(JobOutcome::Succeeded))).enumerate()
-        {
-            items += record.inputs.files.len() + record.run.map_tasks.splits.len();
-            bytes = record.inputs.shipped.iter().fold(bytes, |sum, file| sum.saturating_add(file.bytes));
-            let fits =
-                count < MAX_KEPT_SUCCESSES && items <= MAX_KEPT_FILES_AND_MAPS && bytes <= MAX_KEPT_SHIPPED_BYTES;
-            excess.extend((count > 0 && !fits).then_some((record.id, record.hold)));
-        }
-        for (job, hold) in excess {
-            tree.close(hold, None);
-            self.replayable.remove(&job);
-            self.edit(job, forget_inputs);
-        }
-    }
-
-    /// Forgets the inputs of the ended jobs whose holds no longer exist.
-    pub(crate) fn forget_unheld(&mut self, is_held: impl Fn(HoldId) -> bool) {
-        let is_held = |job: &JobId| self.jobs.get(job).and_then(|record| record.hold).is_some_and(&is_held);
-        for job in Vec::from_iter(self.replayable.extract_if(.., |job| !is_held(job))) {
-            self.edit(job, forget_inputs);
-        }
     }
 }
 
@@ -445,6 +419,6 @@ fn check_limits(record: &JobRecord) -> Result<(), String> {
     Ok(())
 }
 
-fn forget_inputs(record: &mut JobRecord) {
+pub(crate) fn forget_inputs(record: &mut JobRecord) {
     (record.inputs, record.boundaries, record.run) = Default::default();
 }

@@ -1,5 +1,7 @@
 //! Quotas hold for every way of adding to a folder.
 
+use std::time::Duration;
+
 use chunkmill_tests::{Cluster, Run, random_bytes, wait_until};
 use serde_json::json;
 
@@ -143,6 +145,84 @@ fn a_merge_into_an_output_is_checked_as_a_whole() {
     partitions(&[("b", 10), ("c", 500)]).fails(OVER);
     assert_eq!(cluster.dfs(["ls", "-R", "/q"]).json(), before);
     assert_eq!(used(&cluster).0, 9000);
+}
+
+/// A node that stores 8 MiB, and the user ada, who may write only 1 MiB in `/q`.
+fn with_bound_user() -> Cluster {
+    let cluster = Cluster::start("--nodes 1 --slots 2 --capacity 8MiB --set replicas=1");
+    cluster.dfs(["quota", "set", "/q", "--space", "1MiB"]).succeeds();
+    let token = cluster.chunkmill(["invite", "--role", "user", "--read", "/in", "--write", "/q"]).succeeds().text();
+    cluster.chunkmill(["join", token.trim(), "--name", "ada", "--dir", "ada"]).succeeds();
+    cluster
+}
+
+#[test]
+fn a_user_under_a_quota_cannot_multiply_it_by_replicas() {
+    let cluster = with_bound_user();
+    cluster.put("/in", "line\n");
+    let ada = |script: &str| cluster.sh(script).env("CHUNKMILL_CLUSTER", "ada");
+    ada("echo a | dfs put --replicas 1 - /q/a && dfs setrep 1 /q/a").succeeds();
+    for command in [
+        "echo b | dfs put --replicas 2 - /q/b",
+        "echo b | dfs append --replicas 2 - /q/b",
+        "dfs setrep 2 /q",
+        "mapreduce run sort --input /in --output /q/out --replicas 2",
+    ] {
+        ada(command).fails("ada is bound by quotas, and so may not exceed the setting replicas, which is 1");
+    }
+    cluster.dfs(["setrep", "2", "/q/a"]).succeeds();
+}
+
+#[test]
+fn scratch_space_may_exceed_the_quota_and_cannot_fill_the_disks() {
+    const FULL: &str = "the scratch space of ada would be exceeded";
+    let cluster = with_bound_user();
+    cluster.put("/in/line", "line\n");
+    let run = |mapper: &str, output: &str| {
+        let run = cluster.mapreduce(["run", "--cluster", "ada", "--reducers", "0", "--input", "/in/line"]);
+        run.args(["--mapper", mapper, "--output", output])
+    };
+    let await_deletions =
+        || wait_until("the space is free again", || cluster.status()["nodes"][0]["used_bytes"].as_u64() < Some(10_000));
+    cluster.write("huge", random_bytes(2, 6 << 20));
+    run("cat", "/q/out").args(["--file", "huge"]).fails(FULL);
+    await_deletions();
+
+    // This is where a Python program keeps its intermediate results.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let hold = runtime.block_on(async {
+        chunkmill_dfs::Client::connect(cluster.path("ada"))
+            .unwrap()
+            .create_hold(Duration::from_secs(600))
+            .await
+            .unwrap()
+    });
+    run("yes", &format!("hold:{hold}/endless")).fails(FULL);
+    await_deletions();
+    run("yes | head -c 2000000", &format!("hold:{hold}/result")).succeeds();
+    // Input takes no space of its own.
+    cluster.put("/in/large", "line\n".repeat(600_000));
+    run("head -n 1", "/q/out").args(["--input", "/in/large", "--file", "dfs:/in/large"]).succeeds();
+}
+
+#[test]
+fn unfinished_uploads_leave_room_for_others() {
+    let cluster = with_bound_user();
+    let bytes = random_bytes(1, 900 << 10);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (_unfinished, refusal) = runtime.block_on(async {
+        let (ada, mut writers) = (chunkmill_dfs::Client::connect(cluster.path("ada")).unwrap(), Vec::new());
+        loop {
+            let path = chunkmill_dfs::DfsPath::parse(&format!("/q/{}", writers.len())).unwrap();
+            let mut writer = ada.create(&path, Default::default()).await.unwrap();
+            match writer.write(&bytes).await {
+                Ok(()) => writers.push(writer),
+                Err(refusal) => return (writers, refusal.to_string()),
+            }
+        }
+    });
+    assert!(refusal.contains("the scratch space of ada would be exceeded"), "{refusal}");
+    cluster.put("/other", random_bytes(2, 3 << 20));
 }
 
 #[test]

@@ -46,6 +46,36 @@ fn a_small_job_runs_behind_endless_maps_which_do_not_fail() {
 }
 
 #[test]
+fn a_small_job_runs_behind_endless_reduces_and_behind_tasks_that_hold_all_memory_or_all_gpus() {
+    let cluster = Cluster::start("--nodes 2 --slots 2 --memory 1GiB --set replicas=1");
+    cluster.write("gpu", "");
+    cluster.down();
+    cluster.configure("node-2", &format!("gpus = [{:?}]", cluster.path("gpu")));
+    cluster.up();
+    ["ada", "bob"].into_iter().for_each(|user| cluster.add_user(user));
+    cluster.put("/in", "a\nb\n".repeat(4));
+    let run = |user: &str, options: &str| {
+        let command = format!("mapreduce run --cluster {user} --input /in --output /{user} --overwrite {options}");
+        cluster.sh(&command).succeeds().text()
+    };
+    for (endless, slots, small) in [
+        ("--mapper cat --reducer 'sleep 1000' --reducers 8", 4, ""),
+        ("--mapper 'sleep 1000' --reducers 0 --memory 1GiB", 2, ""),
+        ("--mapper 'sleep 1000' --reducers 0 --gpus 1", 1, "--gpus 1"),
+    ] {
+        let hog = run("ada", &format!("{endless} --split-size 2 --max-attempts 1 --detach"));
+        wait_until("its maps that can end have ended", || {
+            !endless.contains("--reducer ") || cluster.mapreduce(["status", hog.trim()]).json()["maps_done"] == 8
+        });
+        wait_for_slots(&cluster, json!({ "ada": slots }));
+        run("bob", &format!("sort --reducers 1 {small}"));
+        assert_eq!(cluster.cat("/bob/part-*"), b"a\na\na\na\nb\nb\nb\nb\n");
+        let attempts = &cluster.mapreduce(["kill", hog.trim()]).json()["attempts"];
+        assert!(attempts["failed"] == 0 && attempts["preempted"].as_u64() > Some(0), "{endless}: {attempts}");
+    }
+}
+
+#[test]
 fn shares_follow_the_weights_that_an_administrator_sets_and_outlive_the_master() {
     let cluster = cluster("--set preempt-after=200ms");
     for (user, output) in [("ada", "/a"), ("ada", "/b"), ("ada", "/c"), ("bob", "/d")] {
@@ -68,6 +98,10 @@ fn shares_follow_the_weights_that_an_administrator_sets_and_outlive_the_master()
         "slots": 3, "memory_bytes": 768 << 20, "gpus": 0, "waiting_tasks": 5,
     });
     assert_eq!(cluster.chunkmill(["status", "--cluster", "ada"]).json()["users"][1], bob);
+
+    cluster.chunkmill(["revoke", "bob"]).succeeds();
+    wait_for_slots(&cluster, json!({ "ada": 4 }));
+    cluster.chunkmill(["weight", "bob", "3"]).fails("there is no user or administrator bob");
 }
 
 #[test]

@@ -116,6 +116,7 @@ async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
     let others = [
         (Writer, MetadataRequest::OpenWrite { target: target(absent()), near: None }),
         (Writer, MetadataRequest::CheckQuota { target: target(absent()), bytes: 1 }),
+        (Owner, MetadataRequest::ReserveSpace { write, place: place(), bytes: 1 }),
         (Owner, MetadataRequest::Allocate { write, wanted: Allocation::new(1, 1) }),
         (Reader, MetadataRequest::OpenFile(place())),
         (Node, MetadataRequest::Locate(vec![ChunkQuery::from(chunk)])),

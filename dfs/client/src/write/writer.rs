@@ -60,6 +60,8 @@ pub struct Writer {
     length: u64,
     /// The length that last fitted the quotas, if any limits it. The writer asks again before it sends more.
     quota_length: Option<u64>,
+    /// The length for which the leader has set scratch space aside.
+    reserved_length: u64,
     stamp: Box<Xxh3>,
     /// Set during each call, and left set by a call that fails or is cancelled.
     is_broken: bool,
@@ -113,6 +115,7 @@ impl Client {
             lease: Lease::new(self.clone(), opened.write),
             target,
             quota_length: opened.quota_left,
+            reserved_length: if opened.must_reserve { 0 } else { u64::MAX },
             opened,
             gathering: None,
             open_chunk: None,
@@ -263,8 +266,19 @@ impl Writer {
         self.send(ChunkPiece::written(buffer.freeze(filled))).await
     }
 
+    async fn reserve_space(&mut self, bytes: u64) -> Result<(), Error> {
+        if bytes > self.reserved_length {
+            let (write, place) = (self.opened.write, self.target.place.clone());
+            self.reserved_length =
+                ask!(self.lease.client, MetadataRequest::ReserveSpace { write, place, bytes }, Reserved)?;
+        }
+        Ok(())
+    }
+
     async fn send(&mut self, piece: ChunkPiece) -> Result<(), Error> {
-        self.check_quota(self.length + u64::from(piece.length())).await?;
+        let length = self.length + u64::from(piece.length());
+        self.check_quota(length).await?;
+        self.reserve_space(length).await?;
         while self.in_flight.front().is_some_and(|oldest| oldest.upload.is_finished()) {
             self.await_oldest().await?;
         }
@@ -273,7 +287,7 @@ impl Writer {
             None => self.begin_chunk(piece.length()).await?,
         };
         self.stamp.update(piece.bytes());
-        self.length += u64::from(piece.length());
+        self.length = length;
         let chunk = self.in_flight.back_mut().expect("an upload ends well only after its feed is closed");
         chunk.crc.update(piece.bytes());
         chunk.length += piece.length();

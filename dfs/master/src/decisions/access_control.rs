@@ -31,6 +31,7 @@ impl Rights<'_> {
                 self.write(&target.place)
             }
             MetadataRequest::Allocate { write, .. } => self.own(write.hold()),
+            MetadataRequest::ReserveSpace { write, place, .. } => self.own(write.hold()).and(self.write(place)),
             // A commit names its chunks by their numbers in the write, so it cannot take in anybody else's.
             MetadataRequest::Commit(commit) => self.own(commit.write.hold()).and(self.write(&commit.target.place)),
             MetadataRequest::CommitObject(commit, _) => {

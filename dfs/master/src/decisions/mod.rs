@@ -11,6 +11,7 @@ pub(crate) mod metadata_copy_placement;
 pub(crate) mod namespace_queries;
 mod nodes;
 mod replicas;
+pub(crate) mod scratch_space;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use self::nodes::mixed_releases::Releases;
 use self::replicas::balancer::Balancer;
 use self::replicas::re_replication::Repairs;
 use self::replicas::rescan::Rescan;
+use self::scratch_space::Reservations;
 use self::tables::node_index::NodeIndex;
 use self::tables::nodes::NodeRegistry;
 use self::tables::replica_locations::Locations;
@@ -82,6 +84,7 @@ pub struct Leader {
     searched: Option<ReportSessions>,
     /// The number of nodes in the log, and their drain states, when the node table was last brought up to date.
     followed: (usize, BTreeMap<String, DrainState>),
+    reservations: Reservations,
     events: Vec<NodeEvent>,
 }
 
@@ -116,6 +119,7 @@ impl Leader {
             released: BTreeSet::new(),
             searched: None,
             followed: Default::default(),
+            reservations: Reservations::default(),
             events: Vec::new(),
         };
         leader.follow_drains(dfs);

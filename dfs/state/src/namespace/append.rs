@@ -3,7 +3,7 @@
 
 use super::Namespace;
 use super::inode::FileInode;
-use crate::{Extent, IfExists, Place, Refusal, Stamp, WriteTarget};
+use crate::{Extent, IfExists, Place, Refusal, Stamp, Usage, WriteTarget};
 
 impl Namespace {
     /// The existing file that a write appends to, or `None` if the write creates a file.
@@ -32,9 +32,7 @@ impl Namespace {
         }
         let (make_ancestors, now) = (self.make_ancestors(place), self.now);
         let added = self.tree.lengthen(&make_ancestors, now, |file| file.append(chunks, stamp, now));
-        if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
-            *total += added;
-        }
+        self.count_held(place.hold, added, Usage::default());
         self.compaction.trigger();
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PART_TA
 use super::{Namespace, STEP_BUDGET};
 use crate::{
     ChunkState, DfsPath, EntryKind, Extent, Hidden, IfExists, MAX_REPLICAS, PathError, Place, QuotaUse, Refusal,
-    Removal, Stamp, abbreviate,
+    Removal, Stamp, Usage, abbreviate,
 };
 
 const MAX_ATTRIBUTE_BYTES: usize = 8 << 10;
@@ -266,16 +266,12 @@ impl Namespace {
 
     fn link(&mut self, place: &Place, make_ancestors: &[(FolderId, &str)], inode: Inode) {
         let usage = self.tree.link(make_ancestors, inode, self.now);
-        if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
-            *total += usage;
-        }
+        self.count_held(place.hold, usage, Usage::default());
     }
 
     fn unlink(&mut self, place: &Place, make_ancestors: &[(FolderId, &str)]) -> Option<Inode> {
         let (inode, usage) = self.tree.unlink(make_ancestors, self.now)?;
-        if let Some(total) = place.hold.and_then(|hold| self.holds.total_for(hold)) {
-            *total -= usage;
-        }
+        self.count_held(place.hold, Usage::default(), usage);
         Some(inode)
     }
 

@@ -9,6 +9,7 @@ use chunkmill_state::{Digest, DigestHasher, DigestedMap, PagedMap};
 use serde::{Deserialize, Serialize};
 
 use super::inode::FolderId;
+use super::scratch_totals::ScratchTotals;
 use super::{ChunkEvent, Namespace, STEP_BUDGET};
 use crate::{DfsPath, HoldId, Refusal, Timestamp, Uptime, Usage, WriteId};
 
@@ -82,15 +83,6 @@ impl Holds {
         self.by_id.iter().filter(|(_, hold)| hold.expires.is_none()).filter_map(|(id, _)| self.root(*id))
     }
 
-    /// The running total that this hold's contents count towards.
-    pub fn total_for(&mut self, id: HoldId) -> Option<&mut Usage> {
-        match self.get(id)?.purpose {
-            HoldKind::Scratch { .. } => Some(&mut self.scratch),
-            HoldKind::Trash { .. } => Some(&mut self.trash),
-            HoldKind::Write { .. } => None,
-        }
-    }
-
     fn insert(&mut self, id: HoldId, hold: Hold) {
         if let Some(expires) = hold.expires {
             self.by_expiry.insert((expires, id), ());
@@ -126,6 +118,32 @@ impl Namespace {
             HoldKind::Scratch { owner, root } => Some((*id, owner.as_str(), self.tree.folder(*root).contents)),
             HoldKind::Trash { .. } | HoldKind::Write { .. } => None,
         })
+    }
+
+    /// The bytes in a member's scratch folders, those of their jobs included.
+    pub fn scratch_bytes_of(&self, owner: &str) -> u64 {
+        self.scratch_totals.get(owner)
+    }
+
+    /// Adds up each member's scratch folders, for a state that was stored without these totals.
+    pub(super) fn with_scratch_totals(self) -> Self {
+        let mut scratch_totals = ScratchTotals::default();
+        self.scratch_folders().for_each(|(_, owner, usage)| scratch_totals.change(owner, usage.bytes, 0));
+        Self { scratch_totals, ..self }
+    }
+
+    /// Updates the running totals after a change in this hold. `None` is the main tree.
+    pub(super) fn count_held(&mut self, hold: Option<HoldId>, added: Usage, removed: Usage) {
+        let total = match hold.and_then(|id| self.holds.by_id.get(&id)).map(|hold| &hold.purpose) {
+            Some(HoldKind::Scratch { owner, .. }) => {
+                self.scratch_totals.change(owner, added.bytes, removed.bytes);
+                &mut self.holds.scratch
+            }
+            Some(HoldKind::Trash { .. }) => &mut self.holds.trash,
+            Some(HoldKind::Write { .. }) | None => return,
+        };
+        *total += added;
+        *total -= removed;
     }
 
     /// Refuses an id that has not been issued yet, since it may be anybody's a moment later.
@@ -185,8 +203,8 @@ impl Namespace {
     pub(super) fn take_hold(&mut self, id: HoldId) -> Option<FolderId> {
         self.copies.remove(&id);
         let root = self.holds.root(id);
-        if let Some((root, total)) = root.zip(self.holds.total_for(id)) {
-            *total -= self.tree.folder(root).contents;
+        if let Some(root) = root {
+            self.count_held(Some(id), Usage::default(), self.tree.folder(root).contents);
         }
         match self.holds.remove(id)?.purpose {
             HoldKind::Write { .. } => self.chunks.touch(ChunkEvent::Write(WriteId(id.0))),

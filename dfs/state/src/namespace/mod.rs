@@ -14,6 +14,7 @@ mod log_history;
 mod quota_table;
 mod quotas;
 mod read;
+mod scratch_totals;
 mod trash;
 mod tree;
 pub(crate) mod v1;
@@ -36,6 +37,7 @@ use self::holds::Holds;
 pub(crate) use self::inode::{Attributes, FileInode, FolderId, FolderOrigin, Inode, PART_TABLE_ATTRIBUTE};
 use self::log_history::LogHistory;
 use self::quota_table::QuotaTable;
+use self::scratch_totals::ScratchTotals;
 pub(crate) use self::tree::InodeTree;
 use crate::{HoldId, Settings, Space, Timestamp, Uptime};
 
@@ -65,6 +67,7 @@ pub struct Namespace {
     /// The last backup that version 1 took.
     v1_backup: Option<v1::V1Backup>,
     quotas: QuotaTable,
+    scratch_totals: ScratchTotals,
 }
 
 /// The two settings that decide what a change to the namespace does.

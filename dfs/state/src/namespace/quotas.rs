@@ -6,6 +6,8 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+use chunkmill_state::identity::Role;
+
 use super::Namespace;
 use super::inode::Inode;
 use crate::{DfsPath, MAX_QUOTAS, Member, Place, Quota, QuotaStatus, QuotaUse, Refusal, WriteTarget};
@@ -64,6 +66,23 @@ impl Namespace {
         let limits_writes = |path: &DfsPath| member.grants.write.iter().any(|granted| granted.starts_with(path));
         let is_shown = move |path: &&DfsPath| member.is_admin() || member.grants.may_read(path) || limits_writes(path);
         self.quotas.paths_after(after).filter(is_shown).map(|path| self.quota_status(path))
+    }
+
+    /// The most space that a user may fill under any one of their grants. `None` if some grant has no quota of space at
+    /// or above it, and for all other roles.
+    pub fn space_quota_of(&self, member: &Member) -> Option<u64> {
+        let limit = |grant| self.quotas.at_or_above(grant).filter_map(|path| self.quotas.get(&path)?.space).min();
+        let grants = &Some(member).filter(|member| member.role == Role::User)?.grants;
+        grants.write.iter().try_fold(0, |most: u64, grant| Some(most.max(limit(grant)?)))
+    }
+
+    /// A quota counts one replica, so a user who is bound by quotas may not ask for more than the cluster's number.
+    pub fn check_replicas_for(&self, member: &Member, asked: Option<u8>) -> Result<(), Refusal> {
+        let most = self.policy.replicas;
+        if asked > Some(most) && self.space_quota_of(member).is_some() {
+            return Err(Refusal::ReplicaQuota { member: member.name.clone(), most });
+        }
+        Ok(())
     }
 
     /// Checks that a write of `bytes` could be committed now. Returns how many more it could have, if there is a limit.

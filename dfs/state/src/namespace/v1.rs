@@ -80,7 +80,9 @@ impl Namespace {
             compaction: Compaction { forwarding, ..Compaction::default() },
             v1_backup: backup,
             quotas: Default::default(),
+            scratch_totals: Default::default(),
         }
+        .with_scratch_totals()
     }
 
     pub(crate) fn note_backup_v1(&mut self) {

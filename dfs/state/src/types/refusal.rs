@@ -146,12 +146,30 @@ pub enum Refusal {
     NoQuota(DfsPath),
     #[error("{0} folders have a quota, which is the limit; remove some with \"dfs quota clear\"")]
     TooManyQuotas(usize),
+    /// In bytes, counting one replica of each file.
+    #[error(
+        "the scratch space of {member} would be exceeded: their unfinished uploads, running jobs and intermediate \
+         results use {} of the {} that the free space allows, and this needs at least {} more; see \"dfs df\", end \
+         some of them or run \"dfs trash empty\", or ask an administrator for a larger quota",
+        bytesize::ByteSize(*.used),
+        bytesize::ByteSize(*.limit),
+        bytesize::ByteSize(*.needed)
+    )]
+    ScratchQuota { member: String, used: u64, limit: u64, needed: u64 },
+    #[error(
+        "{member} is bound by quotas, and so may not exceed the setting replicas, which is {most}; leave the number \
+         out, or ask an administrator to run \"dfs setrep\""
+    )]
+    ReplicaQuota { member: String, most: u8 },
 }
 
 impl Refusal {
-    /// Whether a folder's quota has refused the change.
+    /// Whether a quota has refused the change.
     pub fn is_over_quota(&self) -> bool {
-        matches!(self, Self::SpaceQuota { .. } | Self::FileQuota { .. })
+        matches!(
+            self,
+            Self::SpaceQuota { .. } | Self::FileQuota { .. } | Self::ScratchQuota { .. } | Self::ReplicaQuota { .. }
+        )
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_protocol::scheduler_status::{NodeTraits, UserShare};
 use chunkmill_mapreduce_state::ids::JobId;
+use chunkmill_mapreduce_state::round_robin;
 
 use super::fair_share::Share;
 use super::job::ScheduledJob;
@@ -52,9 +53,10 @@ impl ResourceKind {
 }
 
 impl Scheduler {
-    /// The jobs that could run a task and run none, oldest first.
+    /// The jobs that could run a task and run none: each owner's oldest in turn, so that a flood hides nobody else's.
     pub fn waiting_jobs(&self) -> impl Iterator<Item = (JobId, &SchedulingPolicy, WaitReason)> {
-        self.jobs.values().filter_map(|job| Some((job.id, &job.policy, self.reason_of(job)?)))
+        let idle = round_robin(self.jobs.values().filter(|job| job.held.cores == 0), |job| &job.policy.owner);
+        idle.filter_map(|job| Some((job.id, &job.policy, self.reason_of(job)?)))
     }
 
     pub fn wait_reason(&self, job: JobId) -> Option<(&SchedulingPolicy, WaitReason)> {

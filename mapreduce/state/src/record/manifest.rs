@@ -10,9 +10,10 @@ use chunkmill_state::{Digest, DigestHasher, DigestedMap, PagedList};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::JobId;
-use crate::{ColumnReports, Counters};
+use crate::{ColumnReports, Counters, round_robin};
 
-/// The oldest runs are forgotten while there are more than these, or while together they list more files and results.
+/// The oldest runs of the owner who has most are forgotten while there are more than these, or while together they list
+/// more files and results.
 const MAX_EARLIER_RUNS: usize = 256;
 const MAX_EARLIER_ITEMS: usize = 4_000_000;
 /// So many bytes of reported columns count as one of those.
@@ -121,7 +122,7 @@ impl EarlierRuns {
     pub fn remember(&mut self, run: EarlierRun) {
         let earlier = Vec::from_iter(self.0.iter().map(|(number, run)| (*number, run.clone())));
         let (mut runs, mut items) = (1, run.items());
-        for (number, other) in earlier.iter().rev() {
+        for (number, other) in round_robin(earlier.iter().rev(), |(_, other)| &other.owner) {
             let is_replaced = other.owner == run.owner && other.output == run.output;
             if !is_replaced {
                 (runs, items) = (runs + 1, items + other.items());
@@ -179,5 +180,16 @@ mod tests {
         assert_eq!([remember(1, 1), remember(2, 2), remember(3, 1)], [vec![1], vec![1, 2], vec![2, 3]]);
         let last = (4..400).map(|number| remember(number, number)).fold(Vec::new(), |_, kept| kept);
         assert_eq!(last, Vec::from_iter(400 - MAX_EARLIER_RUNS as u64..400));
+    }
+
+    #[test]
+    fn one_owners_runs_push_out_no_others() {
+        let mut runs = EarlierRuns::default();
+        for number in 0..400 {
+            let (job, owner) = (JobId { number, era: 0 }, if number == 0 { "bob" } else { "ada" }.into());
+            let (manifest, columns) = Default::default();
+            runs.remember(EarlierRun { job, owner, output: format!("/{number}"), manifest, columns });
+        }
+        assert_eq!((runs.all().count(), runs.all().next().unwrap().job.number), (MAX_EARLIER_RUNS, 0));
     }
 }

@@ -73,6 +73,7 @@ pub(crate) fn replay(cluster: &mut Cluster, context: Context, command: &[u8]) ->
                     |job: &JobRecord| submission::may_run(dfs, &job.plan.owner, &Spec::of(job), &job.inputs.roots);
                 for job in Vec::from_iter(jobs.running().filter(|job| !may_run(job)).map(|job| job.id)) {
                     jobs.end(&mut *dfs.namespace_mut(), context, job, JobOutcome::disallowed_by(&caller));
+                    forget_oldest(jobs, job);
                     retrace(jobs);
                 }
             }
@@ -106,7 +107,7 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
         Command::CommitAttempt { job, commit, attempts } => {
             let (commit, attempts) = (Box::new(commit.migrate()), attempts.migrate());
             let answer =
-                jobs.apply(&mut *dfs.namespace_mut(), context, JobCommand::CommitAttempt { job, commit, attempts });
+                apply(jobs, &mut dfs.namespace_mut(), context, JobCommand::CommitAttempt { job, commit, attempts });
             let may_conclude = matches!(answer, JobAnswer::Done) && jobs.running.contains(&job);
             if !may_conclude || jobs.edit(job, splits::conclude_plan) {
                 return Ok(answer);
@@ -126,7 +127,24 @@ fn replay_job(cluster: &mut Cluster, context: Context, command: Command) -> Resu
         }
         Command::End { job, outcome, attempts } => (job, outcome, attempts.map(AttemptCounts::migrate)),
     };
-    Ok(jobs.apply(&mut *dfs.namespace_mut(), context, JobCommand::End { job, outcome, attempts }))
+    Ok(apply(jobs, &mut dfs.namespace_mut(), context, JobCommand::End { job, outcome, attempts }))
+}
+
+fn apply(jobs: &mut JobTable, namespace: &mut Namespace, context: Context, command: JobCommand) -> JobAnswer {
+    let job = command.job();
+    let answer = jobs.apply_keeping_all(namespace, context, command);
+    forget_oldest(jobs, job);
+    answer
+}
+
+/// Version 1 kept the last 1,000 finished jobs, whoever owned them.
+fn forget_oldest(jobs: &mut JobTable, latest: JobId) {
+    if jobs.jobs.len() > jobs.running.len() + 1000 {
+        let oldest = jobs.all().map(|record| record.id).find(|id| !jobs.running.contains(id) && *id != latest);
+        let oldest = oldest.expect("more than one job has finished");
+        jobs.jobs.remove(&oldest);
+        jobs.replayable.remove(&oldest);
+    }
 }
 
 fn publish(namespace: &mut Namespace, record: &JobRecord) -> Result<(), String> {

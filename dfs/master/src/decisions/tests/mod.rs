@@ -8,6 +8,7 @@ mod garbage_collection;
 mod mixed_releases;
 mod placement;
 mod re_replication;
+mod scratch_space;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;

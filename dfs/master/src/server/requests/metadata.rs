@@ -23,6 +23,7 @@ use futures_util::future::join_all;
 use super::authorisation::Requester;
 use super::full_disk;
 use crate::decisions::namespace_queries;
+use crate::decisions::scratch_space::bound_user;
 use crate::server::request_error::RequestError;
 use crate::server::{ActiveLeader, DfsMachine, RequestClass};
 use crate::{Leader, Rights};
@@ -51,6 +52,9 @@ impl<M: DfsMachine> ActiveLeader<M> {
         let requester = &Requester { caller, member: self.identify(caller, acting_for.as_deref()).await?? };
         self.authorise(&requester.member, |rights| rights.check(&request)).await??;
         request.check_lengths()?;
+        if let asked @ Some(_) = request.replicas() {
+            self.authorise(&requester.member, |it| it.namespace.check_replicas_for(it.member, asked)).await??;
+        }
         self.check_disk(id, &request)?;
         if request.depends_on_extents() {
             self.await_search().await?;
@@ -83,6 +87,9 @@ impl<M: DfsMachine> ActiveLeader<M> {
             }
             MetadataRequest::CheckQuota { target, bytes } => {
                 MetadataResponse::QuotaLeft(self.check_quota(&target, bytes).await?)
+            }
+            MetadataRequest::ReserveSpace { write, place, bytes } => {
+                MetadataResponse::Reserved(self.reserve_space(&requester.member, (write, &place), bytes).await?)
             }
             MetadataRequest::Commit(commit) => {
                 MetadataResponse::Changed(self.commit(id, commit, DfsCommand::Commit).await?)
@@ -199,6 +206,17 @@ impl<M: DfsMachine> ActiveLeader<M> {
         Ok(self.unless_deposed(self.log().peek(|machine| machine.check_write_quota(target, bytes))).await??)
     }
 
+    async fn reserve_space(&self, writer: &Member, write: (WriteId, &Place), bytes: u64) -> Result<u64, RequestError> {
+        let reserve =
+            || self.log().peek(|machine| self.with_leader(|it| it.reserve_space(machine, writer, write, bytes)));
+        if let Ok(length) = reserve() {
+            return Ok(length);
+        }
+        // A new leader may not know yet how much space is free.
+        self.await_reports().await?;
+        Ok(self.unless_deposed(reserve()).await??)
+    }
+
     async fn open_write(
         &self,
         requester: &Requester<'_>,
@@ -207,7 +225,10 @@ impl<M: DfsMachine> ActiveLeader<M> {
         near: Option<String>,
     ) -> Result<OpenedWrite, RequestError> {
         let quota_left = self.check_quota(&target, 0).await?;
-        let replicas = self.log().peek(|machine| machine.dfs().namespace().copies_for(&target));
+        let (replicas, must_reserve) = self.log().peek(|machine| {
+            let dfs = machine.dfs();
+            (dfs.namespace().copies_for(&target), bound_user(dfs, &requester.member, &target.place).is_some())
+        });
         let ChangeOutcome::Write(write) =
             self.propose(Some(id), DfsCommand::OpenWrite { caller: requester.member.name.clone(), target }).await??
         else {
@@ -227,6 +248,7 @@ impl<M: DfsMachine> ActiveLeader<M> {
                 required: settings.required_copies(replicas),
                 chain,
                 quota_left,
+                must_reserve,
             }
         }))
     }

@@ -54,3 +54,10 @@ fn shares_are_divided_among_the_users_who_have_jobs() {
     cluster.handle(SchedulerEvent::Stop(job_id(2)));
     assert_eq!(seen(&cluster), ["ada 1 0.75 3 0", "bob 0 0 0 0"]);
 }
+
+#[test]
+fn the_queue_lists_each_users_oldest_job_first() {
+    let owners = (1..).zip(["ada", "ada", "ada", "ada", "bob"]);
+    let cluster = owners.fold(Scenario::with_workers(1), |cluster, (job, owner)| cluster.submit(backlog(job, owner)));
+    assert_eq!(Vec::from_iter(cluster.scheduler.waiting_jobs().map(|(job, ..)| job.number)), [2, 5, 3, 4]);
+}
