@@ -203,6 +203,23 @@ def test_a_task_that_dies_names_its_element(source, die, cause):
             data.map(lambda it: "poison" in str(it) and die(), memory="500MB").collect()
 
 
+def start_threads():
+    for _ in range(1000):
+        threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+    time.sleep(60)
+
+
+@pytest.mark.parametrize(("run_away", "cause"), [(grow, "killed for memory"), (start_threads, "processes and threads")])
+def test_a_runaway_task_dies_with_no_option_and_names_its_element(monkeypatch, run_away, cause):
+    monkeypatch.setenv("CHUNKMILL_MEMORY_LIMIT", "600MiB")
+    monkeypatch.setenv("CHUNKMILL_PROCESS_LIMIT", "300")
+    with cm.local() as mill:
+        words = mill.from_items(["fine"] * 20 + ["poison"], parts=7)
+        with pytest.raises(cm.JobFailed, match=f"(?s){cause}.*poison"):
+            words.map(lambda word: word == "poison" and run_away()).collect()
+        assert words.map(len).count() == 21
+
+
 @pytest.mark.parametrize(
     "program",
     [

@@ -32,7 +32,14 @@ pub fn describe(program: &Path, options: &mut SubmitOptions) -> Result<Described
     let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
     let env = path.into_iter().chain(options.env.iter().map(|(key, value)| (key.into(), value.into()))).collect();
     let (path, console) = (folder.path().to_owned(), Console::Captured);
-    let launch = TaskLaunch { program: program.to_owned(), folder: path, env, console, confinement: None };
+    let launch = TaskLaunch {
+        program: program.to_owned(),
+        folder: path,
+        env,
+        console,
+        confinement: None,
+        limits: Default::default(),
+    };
     let log = Arc::new(OutputTail::default());
     let mut process =
         TaskProcess::spawn(&launch, log.clone()).map_err(|error| refuse(process::explain_spawn(&error, program)))?;

@@ -31,6 +31,7 @@ use chunkmill_mapreduce_state::JobTable;
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_worker::WorkerConfig;
 use chunkmill_mapreduce_worker::gpus::Gpu;
+use chunkmill_mapreduce_worker::limits::{LimitSettings, TaskLimiter};
 use chunkmill_task::job_registry::JobRegistry;
 
 use self::backend::LocalBackend;
@@ -247,16 +248,20 @@ pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<WorkerConfig, Err
         std::env::current_exe().map_err(|error| Error::Local(format!("cannot find this program: {error}")))?;
     let chunkmill_mapreduce_protocol::resources::Resources { cores: slots, memory_bytes, .. } =
         chunkmill_mapreduce_protocol::resources::Resources::of_this_machine();
+    let limits = LimitSettings::of_environment().map_err(|error| Error::Local(error.to_string()))?;
+    let limiter = TaskLimiter::of_local_jobs(limits, slots)
+        .map_err(|error| Error::Local(format!("cannot watch the tasks' memory: {error}")))?;
     Ok(WorkerConfig {
         name: NODE_NAME.to_owned(),
         slots,
-        memory_bytes,
+        memory_bytes: memory_bytes.min(limits.memory_bytes.unwrap_or(u64::MAX)),
         gpus: Gpu::of_this_process(),
         labels: Labels::default(),
         folder,
         kept,
         built_ins,
         confiner: None,
+        limiter,
         watched: None,
     })
 }

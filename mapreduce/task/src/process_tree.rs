@@ -18,6 +18,8 @@ pub struct ProcessInfo {
     pub has_ended: bool,
     /// It runs, or waits for a disk.
     pub is_working: bool,
+    pub leads_group: bool,
+    pub threads: u32,
     pub resident_bytes: u64,
 }
 
@@ -32,27 +34,53 @@ impl ProcessInfo {
             parent: Pid::from_raw(number(1)?.try_into().ok()?),
             has_ended: *fields.first()? == "Z" && number(17)? == 1,
             is_working: matches!(*fields.first()?, "R" | "D"),
+            leads_group: number(2) == Some(pid.as_raw_pid() as u32),
+            threads: number(17)?,
             resident_bytes: u64::from(number(21)?) * rustix::param::page_size() as u64,
         })
     }
 }
 
+/// The machine's processes, as one pass over `/proc` found them.
+pub struct ProcessTable {
+    processes: HashMap<Pid, ProcessInfo>,
+    children: HashMap<Option<Pid>, Vec<Pid>>,
+}
+
+impl ProcessTable {
+    pub fn read() -> Self {
+        let read = |entry: fs::DirEntry| {
+            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            ProcessInfo::parse(pid, &fs::read(entry.path().join("stat")).ok()?)
+        };
+        let mut table = Self { processes: HashMap::new(), children: HashMap::new() };
+        for process in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read) {
+            table.children.entry(process.parent).or_default().push(process.pid);
+            table.processes.insert(process.pid, process);
+        }
+        table
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &ProcessInfo> {
+        self.processes.values()
+    }
+
+    /// Takes out the process `root`, if it is there, and then its descendants.
+    pub fn take_tree(&mut self, root: Pid) -> Vec<ProcessInfo> {
+        let mut tree = Vec::from_iter(self.processes.remove(&root));
+        let mut next = 0;
+        while let Some(pid) = tree.get(next).map(|process| process.pid) {
+            let children = self.children.remove(&Some(pid)).into_iter().flatten();
+            tree.extend(children.filter_map(|child| self.processes.remove(&child)));
+            next += 1;
+        }
+        tree
+    }
+}
+
 /// The process `root`, if it exists, and then its descendants.
 pub fn processes(root: Pid) -> Vec<ProcessInfo> {
-    let read = |entry: fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        ProcessInfo::parse(pid, &fs::read(entry.path().join("stat")).ok()?)
-    };
-    let (mut tree, mut children) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-    for process in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read) {
-        if process.pid == root { tree.push(process) } else { children.entry(process.parent).or_default().push(process) }
-    }
-    let mut next = 0;
-    while let Some(pid) = tree.get(next).map(|process| process.pid) {
-        tree.extend(children.remove(&Some(pid)).into_iter().flatten());
-        next += 1;
-    }
-    tree
+    ProcessTable::read().take_tree(root)
 }
 
 /// Kills the descendants of `root`, and any that they start meanwhile.

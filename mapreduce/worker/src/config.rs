@@ -8,6 +8,7 @@ use chunkmill_mapreduce_state::ids::TaskId;
 
 use crate::confinement::Confiner;
 use crate::gpus::Gpu;
+use crate::limits::TaskLimiter;
 use crate::process::Console;
 
 /// A worker's name, capacity and folders, and how it runs tasks.
@@ -25,6 +26,7 @@ pub struct WorkerConfig {
     pub built_ins: PathBuf,
     /// Absent where the tasks are the user's own, as under `--local`.
     pub confiner: Option<Arc<Confiner>>,
+    pub limiter: Arc<TaskLimiter>,
     /// A task whose output is also shown, or that runs under a debugger, as in a replay.
     pub watched: Option<(TaskId, Console)>,
 }

@@ -4,7 +4,8 @@
 //! `worker` takes the leader's commands. Each attempt (`attempt`) localises the job's shipped files (`job_files`),
 //! fetches its input if it is a reduce (`shuffle`), and starts a task process (`process`, `confinement`), which reads
 //! and writes the job's data through the worker (`storage`). A map's output stays on this machine (`map_outputs`).
-//! A process that offers to is kept for the job's later runs (`warm_processes`).
+//! A process that offers to is kept for the job's later runs (`warm_processes`). One that allocates or forks
+//! without end is killed (`limits`).
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
@@ -16,6 +17,7 @@ mod context;
 mod disk_reserve;
 pub mod gpus;
 pub mod job_files;
+pub mod limits;
 pub mod load;
 mod map_outputs;
 pub mod outside;

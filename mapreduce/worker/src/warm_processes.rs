@@ -17,7 +17,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 pub fn take(attempt: &AttemptContext, env: &[(OsString, OsString)]) -> Option<JobProcess> {
     loop {
         let mut found = attempt.worker.state().idle.take(attempt.id.job, |process| process.env == env)?;
-        if found.process.is_waiting() {
+        if found.watch.begin_run() && found.process.is_waiting() {
             return Some(found);
         }
     }

@@ -11,6 +11,7 @@ use chunkmill_mapreduce_protocol::labels::Labels;
 use chunkmill_mapreduce_protocol::resources::{MAX_GPUS, Resources};
 use chunkmill_mapreduce_worker::confinement::ConfinementPolicy;
 use chunkmill_mapreduce_worker::gpus::{Gpu, installed_devices};
+use chunkmill_mapreduce_worker::limits::LimitSettings;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::folders;
@@ -35,6 +36,10 @@ pub struct NodeConfig {
     pub slots: Option<NonZeroU32>,
     /// The memory that tasks share.
     pub memory: Option<Size>,
+    /// The most memory that tasks really use in all, if less than the machine can spare.
+    pub memory_limit: Option<Size>,
+    /// The most processes and threads that tasks have in all.
+    pub process_limit: Option<u64>,
     /// The device file of each GPU that tasks share.
     pub gpus: Option<Vec<PathBuf>>,
     /// What jobs may require of a node.
@@ -60,11 +65,16 @@ impl NodeConfig {
 
     pub fn resources(&self) -> Resources {
         let machine = Resources::of_this_machine();
+        let memory_bytes = self.memory.map_or(machine.memory_bytes, |size| size.0);
         Resources {
             cores: self.slots.map_or(machine.cores, NonZeroU32::get),
-            memory_bytes: self.memory.map_or(machine.memory_bytes, |size| size.0),
+            memory_bytes: memory_bytes.min(self.memory_limit.map_or(u64::MAX, |size| size.0)),
             ..machine
         }
+    }
+
+    pub fn limits(&self) -> LimitSettings {
+        LimitSettings { memory_bytes: self.memory_limit.map(|size| size.0), processes: self.process_limit }
     }
 
     /// The GPUs for the tasks of the node whose own folder is `folder`. The nodes of a local cluster all find the same
@@ -108,6 +118,7 @@ impl NodeConfig {
             self.memory.is_none_or(|size| size.0 >= MIN_MEMORY),
             "no task runs in less than 1MiB; give memory a unit, as in \"64GiB\""
         );
+        self.limits().check()?;
         self.labels.iter().try_for_each(Labels::check)?;
         self.check_gpus()?;
         self.check_task_paths()
@@ -212,6 +223,8 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         for (text, said) in [
+            ("memory-limit = 4096", "memory-limit must be a size of at least 32MiB"),
+            ("process-limit = 0", "process-limit must be a number from 32"),
             ("slot = 1", "unknown field `slot`"),
             ("slots = 0", "nonzero"),
             ("memory = 64", "give memory a unit"),

@@ -12,6 +12,7 @@ use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::services::{PROGRESS, WorkerService};
 use chunkmill_mapreduce_worker::confinement::{Confiner, Protection};
+use chunkmill_mapreduce_worker::limits::TaskLimiter;
 use chunkmill_mapreduce_worker::load::WorkerLoad;
 use chunkmill_mapreduce_worker::outside::{self, NodeCredentials};
 use chunkmill_mapreduce_worker::process::available_protection;
@@ -36,6 +37,8 @@ pub struct NodeWorker {
 pub fn start(node: &Node, folder: &Path, config: &NodeConfig, built_ins: PathBuf) -> Result<NodeWorker, Error> {
     let (resources, gpus, policy) = (config.resources(), config.offered_gpus(folder), config.task_policy(folder));
     let folder = folder.canonicalize().map_err(Error::local("find", folder))?;
+    let limiter = TaskLimiter::of_node(config.limits(), resources.cores).map_err(Error::local("watch", &folder))?;
+    tracing::info!("{}", limiter.describe());
     let protection = available_protection();
     if let Some(shortfall) = protection.shortfall() {
         let outcome =
@@ -56,6 +59,7 @@ pub fn start(node: &Node, folder: &Path, config: &NodeConfig, built_ins: PathBuf
         folder: folder.clone(),
         built_ins,
         confiner: Some(confiner),
+        limiter,
         watched: None,
     };
     let store = Arc::new(DfsStorage { client: node.client(), node: Some(Arc::new(node.clone())) });

@@ -40,8 +40,13 @@ pub fn explain(
             )
         }
         RunError::OomKilled { peak_bytes } => {
-            format!("the kernel killed it when memory ran out, at a peak of {}", ByteSize(peak_bytes))
+            format!(
+                "the kernel killed it when memory ran out, at a peak of {}\n\
+                 Make it use less, or reserve what it needs with --memory.",
+                ByteSize(peak_bytes)
+            )
         }
+        RunError::OverSharedLimit(overrun) => overrun.to_string(),
         RunError::OverMemoryLimit { limit_bytes, peak_bytes } => {
             format!(
                 "it was killed for memory at a peak of {}, over its --memory of {}",

@@ -6,6 +6,7 @@ use std::time::Duration;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_task::protocol::{Fault, Outcome, Position};
 
+use crate::limits::Overrun;
 use crate::process::ProcessExit;
 
 pub struct RunResult {
@@ -32,6 +33,8 @@ pub enum RunError {
     TimedOut(Duration),
     /// The worker killed the task for using more than the job's `--memory`.
     OverMemoryLimit { limit_bytes: u64, peak_bytes: u64 },
+    /// All tasks together had too much memory or too many processes, and this one was furthest over its share.
+    OverSharedLimit(Overrun),
     /// The kernel killed it because the machine ran out of memory.
     OomKilled { peak_bytes: u64 },
 }
@@ -41,7 +44,8 @@ impl RunError {
     pub fn may_be_user_code(&self) -> bool {
         match self {
             Self::Fault(fault) => matches!(fault, Fault::Code(_)),
-            Self::Crashed(_) | Self::TimedOut(_) | Self::OverMemoryLimit { .. } | Self::OomKilled { .. } => true,
+            Self::Crashed(_) | Self::TimedOut(_) => true,
+            Self::OverSharedLimit(_) | Self::OverMemoryLimit { .. } | Self::OomKilled { .. } => true,
             Self::Killed | Self::Worker(_) => false,
         }
     }

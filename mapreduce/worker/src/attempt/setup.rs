@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use chunkmill_mapreduce_protocol::link::TaskInput;
+use chunkmill_mapreduce_protocol::resources::Resources;
 use chunkmill_mapreduce_protocol::spec::{Packing, ShippedFile};
 use chunkmill_task::protocol::{EachFileWork, FileNames, MapWork, OUTPUT_VARIABLE, Selection, TaskSpec, Work};
 
 use crate::confinement::{Confinement, Confiner, Scope};
 use crate::context::AttemptContext;
 use crate::job_files;
-use crate::process::{Console, TaskLaunch};
+use crate::limits::Demand;
+use crate::process::{Console, KernelLimits, TaskLaunch};
 use crate::process_folder::{HOME, Links, MAP_OUTPUT, SCRATCH, SIDE_FILES, WORKING};
 use crate::shuffle::ShuffledInput;
 
@@ -66,7 +68,12 @@ pub fn console(attempt: &AttemptContext) -> Console {
 }
 
 /// Says how to start a process in its new `folder`, with the variables that [`environment`] gave.
-pub fn launch(attempt: &AttemptContext, folder: &Path, variables: &[(OsString, OsString)]) -> io::Result<TaskLaunch> {
+pub fn launch(
+    attempt: &AttemptContext,
+    folder: &Path,
+    variables: &[(OsString, OsString)],
+    limits: KernelLimits,
+) -> io::Result<TaskLaunch> {
     let own_program = attempt.description.spec.shipped_files.iter().find(|file| file.packing == Packing::Program);
     let program = own_program.map_or_else(|| attempt.worker.config.built_ins.clone(), |file| path_of(attempt, file));
     // Of two with one name, the later counts.
@@ -75,7 +82,13 @@ pub fn launch(attempt: &AttemptContext, folder: &Path, variables: &[(OsString, O
     env.push((OUTPUT_VARIABLE.into(), folder.join(SIDE_FILES).into()));
     let confinement = confinement(attempt, folder);
     confinement.iter().flat_map(|confinement| &confinement.tmp).try_for_each(fs::create_dir)?;
-    Ok(TaskLaunch { program, folder: folder.join(WORKING), env, console: console(attempt), confinement })
+    Ok(TaskLaunch { program, folder: folder.join(WORKING), env, console: console(attempt), confinement, limits })
+}
+
+pub fn demand(attempt: &AttemptContext) -> Demand {
+    let options = &attempt.description.spec.options;
+    let Resources { cores, memory_bytes, .. } = options.demand(attempt.description.memory_bytes);
+    Demand { cores, memory_bytes, is_reserved: options.memory_limit_bytes.is_some() }
 }
 
 /// For a process that has this folder.

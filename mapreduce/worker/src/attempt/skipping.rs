@@ -91,6 +91,8 @@ fn file_of_ended_command(
     let cause = match error {
         RunError::TimedOut(_) => "the command ran past --task-timeout",
         RunError::OverMemoryLimit { .. } => "the command used more than --memory",
+        // A command that was only over its share might do well beside other tasks.
+        RunError::OverSharedLimit(overrun) if overrun.used > overrun.limit => overrun.what_a_command_did(),
         _ => return None,
     };
     let options = &attempt.description.spec.options;

@@ -87,7 +87,10 @@ fn start_process(
     let gpus = attempt.gpus.lock_for_process();
     let folder = ProcessFolder::create(attempt.job.new_process_folder()).map_err(no_folder)?;
     folder.set_links(&setup::links(attempt), &setup::results_folder(attempt)).map_err(no_folder)?;
-    let launch = setup::launch(attempt, &folder.path, &env).map_err(no_folder)?;
+    let (limiter, demand) = (&attempt.worker.config.limiter, setup::demand(attempt));
+    let no_cgroup = |error| Failure::machine(format!("cannot make the task's cgroup: {error}"));
+    let limits = limiter.prepare(demand).map_err(no_cgroup)?;
+    let launch = setup::launch(attempt, &folder.path, &env, limits.kernel.clone()).map_err(no_folder)?;
     attempt.control.set_process(Some((folder.path.to_owned(), 0)));
     let process = TaskProcess::spawn(&launch, log).map_err(|error| match &launch.console {
         Console::Under(command) => Failure::io(format_args!("cannot start {}", command.join(" ")), &error),
@@ -96,8 +99,9 @@ fn start_process(
             Failure::new(FailureCause::of_io(&error), format!("cannot run the job's program: {why}"))
         }
     })?;
+    let watch = limiter.watch(limits, process.handle(), &folder.path, demand);
     let (has_greeted, last_memory_check, _job) = (false, Instant::now(), attempt.job.clone());
-    Ok(JobProcess { process, gpus, folder, env, has_greeted, last_memory_check, _job })
+    Ok(JobProcess { process, gpus, watch, folder, env, has_greeted, last_memory_check, _job })
 }
 
 /// Takes what a run that succeeded has made, and keeps its process if that `is_waiting` for another.

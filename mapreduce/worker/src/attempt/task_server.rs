@@ -73,7 +73,7 @@ impl<'a> TaskServer<'a> {
 
     /// Blocks until the process has gone, or waits for another run. Also returns whether it waits.
     pub fn run(mut self, served: &mut JobProcess, task: TaskSpec) -> Result<(RunResult, bool), Failure> {
-        let JobProcess { process, has_greeted, last_memory_check, .. } = served;
+        let JobProcess { process, watch, has_greeted, last_memory_check, .. } = served;
         let shared_progress =
             SharedProgress::create().map_err(|error| Failure::io("cannot share memory with the task", &error))?;
         // The job's error is that of the last attempt, and earlier ones have shown that it is likely to fail.
@@ -103,11 +103,16 @@ impl<'a> TaskServer<'a> {
             Ok(_) | Err(RunError::Fault(_)) => process.finish().peak_bytes,
             Err(_) => process.kill().peak_bytes,
         };
+        // Even a run that says it has succeeded may have lost a process to the limit, and that one's output.
+        let outcome = match (outcome, watch.end_run()) {
+            (outcome @ Err(RunError::Killed), _) | (outcome, None) => outcome,
+            (_, Some(overrun)) => Err(RunError::OverSharedLimit(overrun)),
+        };
         let outcome = outcome.map_err(|error| {
             let first_failure =
                 self.first_failure.get().or_else(|| self.sinks.values().find_map(|sink| sink.first_failure.get()));
             match (error, first_failure) {
-                (RunError::Killed, _) => RunError::Killed,
+                (error @ (RunError::Killed | RunError::OverSharedLimit(_)), _) => error,
                 (_, Some(first_failure)) => RunError::Worker(first_failure.clone()),
                 (error, None) if error.was_sigkill() && memory::oom_kills() > oom_kills => {
                     RunError::OomKilled { peak_bytes }

@@ -164,6 +164,10 @@ impl Confinement {
 }
 
 impl PreparedConfinement {
+    pub fn has_user_namespace(&self) -> bool {
+        self.id_maps.is_some()
+    }
+
     /// The flags for the first `clone`. The new process shares our descriptors so that we get its filter's listener.
     pub fn first_flags(&self) -> c_int {
         self.id_maps.as_ref().map_or(0, |_| libc::CLONE_NEWUSER) | libc::CLONE_FILES

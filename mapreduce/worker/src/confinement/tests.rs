@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::*;
-use crate::process::{Console, TaskLaunch, TaskProcess, available_protection, reap, spawn};
+use crate::process::{Console, KernelLimits, TaskLaunch, TaskProcess, available_protection, reap, spawn};
 
 const GPUS: [&str; 2] = ["devices/given", "devices/withheld"];
 const PYTHON: &str = "/usr/bin/python3";
@@ -114,7 +114,7 @@ impl Fixture {
         let (top, other) = (self.at("").into_os_string(), self.other.id().to_string().into());
         let env = vec![("TOP".into(), top), ("OTHER".into(), other), ("PATH".into(), "/usr/bin:/bin".into())];
         let (program, folder) = (self.at("node/program"), self.at("node/work/own"));
-        TaskLaunch { program, folder, env, console: Console::Captured, confinement }
+        TaskLaunch { program, folder, env, console: Console::Captured, confinement, limits: Default::default() }
     }
 
     #[track_caller]
@@ -376,6 +376,38 @@ fn a_refusal_names_the_setting_that_allows_the_path() {
     {
         assert_eq!(said(error), "");
     }
+}
+
+#[test]
+fn the_kernel_refuses_a_task_more_processes_than_its_limit_and_kills_it_first() {
+    const FORKER: &str = "
+import os, time
+started = 0
+try:
+    while started < 600:
+        if os.fork() == 0:
+            time.sleep(60)
+            os._exit(0)
+        started += 1
+except BlockingIOError:
+    print('refused', started >= 40, open('/proc/self/oom_score_adj').read(), flush=True)
+os._exit(0)
+";
+    let protection = available_protection();
+    let limits = KernelLimits { task_processes: Some(50), dies_first: true, ..KernelLimits::default() };
+    if protection.shortfall().is_some() || !Path::new(PYTHON).exists() || !KernelLimits::counts_apart_here() {
+        return eprintln!("skipped: this kernel cannot count one task's processes");
+    }
+    let machines_pid_max = fs::read("/proc/sys/kernel/pid_max").unwrap();
+    let fixture = Fixture::under("/var/tmp");
+    let launch =
+        fixture.launch(&format!("#!{PYTHON} -IS{FORKER}"), Some(fixture.confinement(protection, Scope::AllowList)));
+    let (launch, (reader, writer)) = (TaskLaunch { limits, ..launch }, io::pipe().unwrap());
+    let spawned = crate::process::retry_while_text_busy(|| spawn(&launch, reader.as_fd(), writer.as_fd())).unwrap();
+    reap(spawned.pid);
+    drop((spawned, writer));
+    assert_eq!(io::read_to_string(reader).unwrap().trim(), "refused True 1000");
+    assert_eq!(fs::read("/proc/sys/kernel/pid_max").unwrap(), machines_pid_max);
 }
 
 #[test]

@@ -33,7 +33,14 @@ fn start_and_end_of_a_task() {
             program: program.clone(),
         });
         let (program, folder) = (program.clone(), run.clone());
-        let launch = TaskLaunch { program, folder, env: Vec::new(), console: Console::Captured, confinement };
+        let launch = TaskLaunch {
+            program,
+            folder,
+            env: Vec::new(),
+            console: Console::Captured,
+            confinement,
+            limits: Default::default(),
+        };
         let began = Instant::now();
         let spawned = spawn(&launch, socket.as_fd(), output.as_fd()).unwrap();
         let started = began.elapsed();

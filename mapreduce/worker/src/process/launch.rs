@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use chunkmill_task::protocol::ChannelError;
 
+use super::kernel_limits::KernelLimits;
 use crate::confinement::Confinement;
 
 /// How to start a task process.
@@ -18,6 +19,7 @@ pub struct TaskLaunch {
     pub console: Console,
     /// Absent where the task is the user's own, as under `--local`.
     pub confinement: Option<Confinement>,
+    pub limits: KernelLimits,
 }
 
 /// Where a task's standard streams go.

@@ -2,7 +2,10 @@
 
 #[cfg(test)]
 mod benchmark;
+mod clone_into_cgroup;
 mod exit;
+mod handle;
+mod kernel_limits;
 mod launch;
 pub(crate) mod memory;
 mod output_tail;
@@ -12,6 +15,8 @@ mod task_process;
 mod tree;
 
 pub use self::exit::ProcessExit;
+pub(crate) use self::handle::ProcessHandle;
+pub use self::kernel_limits::KernelLimits;
 pub use self::launch::{Console, TaskLaunch, explain_greeting, explain_spawn};
 pub(crate) use self::output_tail::LOG_BYTES;
 pub use self::output_tail::OutputTail;

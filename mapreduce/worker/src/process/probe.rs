@@ -18,7 +18,14 @@ pub fn available_protection() -> Protection {
 
 fn runs_under(confinement: Confinement) -> bool {
     let (program, confinement) = (TRIAL_PROGRAM.into(), Some(confinement));
-    let launch = TaskLaunch { program, folder: "/".into(), env: Vec::new(), console: Console::Captured, confinement };
+    let launch = TaskLaunch {
+        program,
+        folder: "/".into(),
+        env: Vec::new(),
+        console: Console::Captured,
+        confinement,
+        limits: Default::default(),
+    };
     let tried = std::io::pipe().and_then(|(socket, output)| spawn(&launch, socket.as_fd(), output.as_fd()));
     let tried = tried.inspect_err(|error| tracing::info!(%error, "a mechanism for confining tasks does not work here"));
     tried.is_ok_and(|spawned| reap(spawned.pid).status.success())

@@ -21,7 +21,9 @@ use chunkmill_task::protocol::TASK_FLAG;
 use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal};
 
+use super::clone_into_cgroup::clone_into_cgroup;
 use super::exit::reap;
+use super::kernel_limits::{PreparedLimits, join_cgroup};
 use super::launch::TaskLaunch;
 use crate::confinement::{Confinement, PreparedConfinement, SettingUp, SetupError, Supervisor};
 use crate::syscall::{c_string, check};
@@ -39,8 +41,14 @@ pub struct Spawned {
 /// What runs beside a confined task: its namespace's init process, and its seccomp supervisor.
 #[derive(Default)]
 pub struct Sidecars {
-    _init: Option<Init>,
+    init: Option<Init>,
     _supervisor: Option<Supervisor>,
+}
+
+impl Sidecars {
+    pub fn init(&self) -> Option<Pid> {
+        self.init.as_ref().map(|init| init.pid)
+    }
 }
 
 /// The first process of a task's PID namespace. When it ends, the kernel kills all the others.
@@ -68,7 +76,9 @@ pub fn spawn(launch: &TaskLaunch, socket: BorrowedFd<'_>, output: BorrowedFd<'_>
     let prepared = launch.confinement.as_ref().map(Confinement::prepare).transpose()?.flatten();
     let input_writer = prepared.as_ref().filter(|it| it.has_pid_namespace).map(|_| io::pipe()).transpose()?;
     let (init_input, input_writer) = input_writer.unzip();
+    let has_user_namespace = prepared.as_ref().is_some_and(PreparedConfinement::has_user_namespace);
     let plan = SpawnPlan {
+        limits: launch.limits.prepare(has_user_namespace, init_input.is_some()),
         arguments: pointers(&arguments),
         env: pointers(&env),
         folder: &folder,
@@ -78,7 +88,7 @@ pub fn spawn(launch: &TaskLaunch, socket: BorrowedFd<'_>, output: BorrowedFd<'_>
         init_input,
     };
     let SpawnOutcome { init, task, listener, error } = plan.start();
-    let _init = init.zip(input_writer).map(|(pid, _input_writer)| Init { pid, _input_writer });
+    let init = init.zip(input_writer).map(|(pid, _input_writer)| Init { pid, _input_writer });
     let supervised = error.map(io::Error::from).map_or(Ok(()), Err).and_then(|()| {
         let pid = task.ok_or_else(|| io::Error::other("the process that was starting it was killed"))?;
         Ok((pid, prepared.zip(listener).map(|(prepared, listener)| prepared.supervise(listener, pid)).transpose()?))
@@ -87,11 +97,12 @@ pub fn spawn(launch: &TaskLaunch, socket: BorrowedFd<'_>, output: BorrowedFd<'_>
         let _gone_already = rustix::process::kill_process(task, Signal::KILL);
         reap(task);
     }
-    supervised.map(|(pid, _supervisor)| Spawned { pid, sidecars: Sidecars { _init, _supervisor } })
+    supervised.map(|(pid, _supervisor)| Spawned { pid, sidecars: Sidecars { init, _supervisor } })
 }
 
 /// What the new processes read. They run beside our other threads, so they must not allocate, lock or panic.
 struct SpawnPlan<'a> {
+    limits: PreparedLimits<'a>,
     arguments: Vec<*const c_char>,
     env: Vec<*const c_char>,
     folder: &'a CString,
@@ -121,21 +132,21 @@ impl<'a> SpawnPlan<'a> {
         // None of our signal handlers may run in a child.
         let usual = block_signals(&signal_set(libc::sigfillset));
         let outcome = match &self.init_input {
-            None => vfork(&mut stack, first_flags | task_flags, &mut started.task, || {
+            None => vfork(&mut stack, first_flags | task_flags, self.limits.cgroup, &mut started.task, || {
                 map_ids()?;
                 self.become_task(&mut started.listener)
             }),
             Some(init_input) => {
                 let mut starter = None;
-                let outcome = vfork(&mut stack, first_flags, &mut starter, || {
+                let outcome = vfork(&mut stack, first_flags, self.limits.cgroup, &mut starter, || {
                     map_ids()?;
                     // SAFETY: the call takes flags, and affects only the children that this process will have.
                     check(unsafe { libc::unshare(libc::CLONE_NEWPID) })
                         .map_err(|error| SetupError::in_namespaces(c"a PID namespace", error))?;
                     let init = || self.become_init(init_input).setting_up(INIT_PROGRAM);
-                    vfork(&mut second_stack, libc::CLONE_PARENT, &mut started.init, init)?;
+                    vfork(&mut second_stack, libc::CLONE_PARENT, None, &mut started.init, init)?;
                     let task = || self.become_task(&mut started.listener);
-                    vfork(&mut second_stack, libc::CLONE_PARENT | task_flags, &mut started.task, task)
+                    vfork(&mut second_stack, libc::CLONE_PARENT | task_flags, None, &mut started.task, task)
                 });
                 starter.map(reap);
                 outcome
@@ -158,6 +169,7 @@ impl<'a> SpawnPlan<'a> {
     }
 
     fn become_task(&self, listener: &mut Option<OwnedFd>) -> Result<(), SetupError<'a>> {
+        self.limits.apply();
         if let Some(prepared) = self.prepared {
             *listener = prepared.apply()?;
             close_the_rest_on_exec().setting_up(c"descriptors")?;
@@ -181,31 +193,45 @@ impl<'a> SpawnPlan<'a> {
 }
 
 /// Runs `body` in a new process that borrows our memory, until that runs a program or ends. `pid` is
-/// set if there was one.
+/// set if there was one. The process is in `cgroup`, or else in the caller's.
 fn vfork<'a, Body: FnMut() -> Result<(), SetupError<'a>>>(
     stack: &mut Stack,
     flags: c_int,
+    cgroup: Option<BorrowedFd<'a>>,
     pid: &mut Option<Pid>,
     body: Body,
 ) -> Result<(), SetupError<'a>> {
+    struct Call<'a, Body> {
+        to_join: Option<BorrowedFd<'a>>,
+        body: Body,
+        outcome: Result<(), SetupError<'a>>,
+    }
     extern "C" fn enter<'a, Body: FnMut() -> Result<(), SetupError<'a>>>(call: *mut c_void) -> c_int {
         // SAFETY: `vfork` passes a value of this type, and does not touch it while we run.
-        let (body, outcome) = unsafe { &mut *call.cast::<(Body, Result<(), SetupError<'a>>)>() };
-        *outcome = body();
+        let Call { to_join, body, outcome } = unsafe { &mut *call.cast::<Call<'a, Body>>() };
+        *outcome = to_join.map_or(Ok(()), join_cgroup).setting_up(c"a cgroup").and_then(|()| body());
         1
     }
-    let mut call: (Body, Result<(), SetupError<'a>>) = (body, Ok(()));
-    let all_flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    let mut call = Call { to_join: None, body, outcome: Ok(()) };
+    let (all_flags, stack) = (flags | libc::CLONE_VM | libc::CLONE_VFORK, stack.as_mut_ptr_range());
     // SAFETY: the stack is aligned and ours alone. This thread sleeps until the child has run its program or ended, so
     // `call`, the stack and this thread's `errno` outlive the child's use of them, and have no other user.
-    let made =
-        unsafe { libc::clone(enter::<Body>, stack.as_mut_ptr_range().end.cast(), all_flags, (&raw mut call).cast()) };
+    let made = unsafe {
+        let (whole_stack, argument) = (stack.start.cast()..stack.end.cast(), (&raw mut call).cast());
+        match cgroup.and_then(|cgroup| clone_into_cgroup(cgroup, enter::<Body>, whole_stack, all_flags, argument)) {
+            Some(pid) => pid.as_raw_pid(),
+            None => {
+                call.to_join = cgroup;
+                libc::clone(enter::<Body>, stack.end.cast(), all_flags | libc::SIGCHLD, (&raw mut call).cast())
+            }
+        }
+    };
     let has_namespaces = flags & (libc::CLONE_NEWUSER | libc::CLONE_NEWNS) != 0;
     check(made).map_err(|error| {
         if has_namespaces { SetupError::in_namespaces(c"namespaces", error) } else { SetupError::in_launch(error) }
     })?;
     *pid = Pid::from_raw(made);
-    call.1
+    call.outcome
 }
 
 fn set_streams(streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {

@@ -13,6 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use super::exit::{ProcessExit, reap};
+use super::handle::ProcessHandle;
 use super::launch::{Console, TaskLaunch};
 use super::output_tail::OutputTail;
 use super::spawn::{Sidecars, Spawned, spawn};
@@ -32,6 +33,7 @@ pub struct TaskProcess {
     echo: bool,
     log: Arc<OutputTail>,
     tree: Arc<ProcessTree>,
+    handle: Arc<ProcessHandle>,
     sidecars: Sidecars,
     exit: Option<ProcessExit>,
 }
@@ -60,18 +62,26 @@ impl TaskProcess {
         };
         let echo = matches!(launch.console, Console::Echoed);
         let (channel, tree) = (Channel::new(ours), Arc::default());
-        Ok(Self { channel, pid, own_group: output.is_some(), output, echo, log, tree, sidecars, exit: None })
+        let own_group = output.is_some();
+        let handle = if own_group { Arc::new(ProcessHandle::new(pid, sidecars.init())) } else { Arc::default() };
+        Ok(Self { channel, pid, own_group, output, echo, log, tree, handle, sidecars, exit: None })
     }
 
     /// Lets others stop and resume the process until it ends.
     pub(crate) fn share(&mut self, tree: Arc<ProcessTree>) {
         tree.set_root(Some(self.pid).filter(|_| self.own_group));
+        self.handle.set_tree(&tree);
         self.tree = tree;
+    }
+
+    pub(crate) fn handle(&self) -> Arc<ProcessHandle> {
+        self.handle.clone()
     }
 
     /// Takes the process out of its attempt's reach, to wait for another run.
     pub(crate) fn detach(&mut self) {
         std::mem::take(&mut self.tree).release();
+        self.handle.set_tree(&self.tree);
     }
 
     /// Whether a process that waits for a run is still there, and has sent nothing.
@@ -147,6 +157,7 @@ impl TaskProcess {
     /// Clears the shared tree's root only once, since the attempt's next process may be the root by the time that this
     /// is dropped.
     fn leave_tree(&mut self) {
+        self.handle.clear();
         std::mem::take(&mut self.tree).set_root(None);
     }
 

@@ -52,6 +52,14 @@ impl ProcessTree {
         self.state().signal_each(Signal::STOP)
     }
 
+    /// Does something while nobody can stop the tree, unless it is stopped already.
+    pub fn unless_stopped(&self, act: impl FnOnce()) {
+        let state = self.state();
+        if !state.is_stopped {
+            act();
+        }
+    }
+
     pub fn resume(&self) {
         let mut state = self.state();
         state.is_stopped = false;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::OpenJob;
 use crate::gpus::GpuLocks;
+use crate::limits::WatchedTask;
 use crate::process::TaskProcess;
 use crate::process_folder::ProcessFolder;
 
@@ -14,6 +15,7 @@ pub struct JobProcess {
     pub process: TaskProcess,
     /// It comes after the process, and so is dropped only once that has ended.
     pub gpus: GpuLocks,
+    pub watch: Arc<WatchedTask>,
     pub folder: ProcessFolder,
     /// Its variables, but for those that name its folder. It serves only runs that would start with the same.
     pub env: Vec<(OsString, OsString)>,

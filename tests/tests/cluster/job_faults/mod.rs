@@ -6,5 +6,6 @@ mod masters;
 mod nodes;
 mod pausing_job;
 mod restarts;
+mod runaway_tasks;
 mod shuffle;
 mod space;

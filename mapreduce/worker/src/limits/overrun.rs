@@ -1,0 +1,62 @@
+//! Why a task was killed for a limit on all tasks, as its user is told.
+
+use std::fmt;
+
+use bytesize::ByteSize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Memory,
+    /// Threads count.
+    Processes,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Overrun {
+    pub resource: Resource,
+    pub used: u64,
+    /// It is absent if the task alone passed the limit.
+    pub share: Option<u64>,
+    /// For all tasks together.
+    pub limit: u64,
+    /// What changes the limit. It is absent if the machine has no more to spare.
+    pub setting: Option<&'static str>,
+}
+
+impl Overrun {
+    /// For the list of the files that `--each-file` has skipped.
+    pub fn what_a_command_did(&self) -> &'static str {
+        match self.resource {
+            Resource::Memory => "the command used more memory than all tasks together may",
+            Resource::Processes => "the command had more processes and threads than all tasks together may",
+        }
+    }
+}
+
+impl fmt::Display for Overrun {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let amount = |amount: u64| match self.resource {
+            Resource::Memory => ByteSize(amount).to_string(),
+            Resource::Processes => amount.to_string(),
+        };
+        let (used, limit) = (amount(self.used), amount(self.limit));
+        let remedy = match self.resource {
+            Resource::Memory => {
+                write!(out, "it was killed for memory at a peak of {used}")?;
+                "Make it use less, or reserve what it needs with --memory"
+            }
+            Resource::Processes => {
+                write!(out, "it was killed for having {used} processes and threads")?;
+                "Make it start fewer, or give it a larger share with --cores"
+            }
+        };
+        if let Some(share) = self.share {
+            write!(out, ", over its share of {}", amount(share))?;
+        }
+        write!(out, "; all tasks together may have {limit}")?;
+        match self.setting {
+            Some(setting) => write!(out, "\n{remedy}, or raise {setting}."),
+            None => write!(out, ", which is all that the machine can spare\n{remedy}."),
+        }
+    }
+}
