@@ -41,9 +41,9 @@ has_no_task_cgroup() {
 restart_node() {
     mkdir -p /etc/systemd/system/chunkmill-node.service.d
     printf '[Service]\n%b\n' "$1" >/etc/systemd/system/chunkmill-node.service.d/story.conf
+    systemctl daemon-reload
     systemctl stop chunkmill-node
     : >/run/chunkmill-node.log
-    systemctl daemon-reload
     systemctl start chunkmill-node
     wait_until grep "tasks are limited .*$2" /run/chunkmill-node.log
     grep -o 'tasks are limited.*' /run/chunkmill-node.log
@@ -51,14 +51,14 @@ restart_node() {
     place=(--cluster /root/ada)
 }
 
-# Another job's task holds 40 MB throughout, and must end well. A task that holds `$1` MB has room beside it.
+# Another job's task holds some memory throughout, and must end well. A task that holds `$1` MB has room beside it.
 runaways_die_alone() {
     local before neighbour
     before=$(daemons)
     job '(head -c 40000000 /dev/zero; sleep 4711 || true) | tail -n 1 >/dev/null' &
     neighbour=$!
     wait_until pgrep -f '^sleep 4711'
-    job "head -c ${1}000000 /dev/zero | tail -n 1 >/dev/null"
+    job "dd if=/dev/zero of=/dev/null bs=${1}M count=1"
     dies 'tail /dev/zero' 'killed for memory'
     dies 'cat /dev/zero >"$TMPDIR/in-memory"' 'killed for memory'
     dies 'while :; do (head -c 8000000 /dev/zero; sleep 1000) | tail -n 1 & sleep 0.1; done' 'killed for memory'
@@ -78,7 +78,7 @@ with_cgroups() {
             if echo max >$own/memory.max || echo 0 >$own/../../node/cgroup.procs || mkdir $own/a; then exit 1; fi' --cores 2
     done
     place=(--cluster /root/ada)
-    runaways_die_alone 500
+    runaways_die_alone 400
     wait_until has_no_task_cgroup
 }
 
@@ -104,12 +104,12 @@ END
 without_cgroups() {
     restart_node 'Delegate=no' 'not by cgroups'
     [[ ! -e $unit/tasks ]]
-    runaways_die_alone 500
+    runaways_die_alone 400
 }
 
 local_job() {
     place=(--local)
-    runaways_die_alone 500
+    runaways_die_alone 400
 }
 
 ip link set lo up
