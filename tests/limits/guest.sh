@@ -17,9 +17,10 @@ wait_until() {
     return 1
 }
 
-# Runs a mapper, where the story's `place` says.
+# Runs a mapper, where the story's `place` says. With the usual buffers, a small node would start one task at a time.
 job() {
-    mapreduce run "${place[@]}" --input /in --output "/out-$RANDOM" --reducers 0 --max-attempts 1 --quiet --mapper "$@"
+    mapreduce run "${place[@]}" --input /in --output "/out-$RANDOM" --reducers 0 --max-attempts 1 --quiet \
+        --task-memory 64MiB --mapper "$@"
 }
 
 dies() {
@@ -75,11 +76,29 @@ with_cgroups() {
         read -ra place <<<"$who"
         job 'set -e; grep -q /tasks/ /proc/self/cgroup; own=/sys/fs/cgroup$(cut -d : -f 3 /proc/self/cgroup)
             [ "$(cat $own/cpu.weight)" = 200 ]
-            if echo max >$own/memory.max || echo 0 >$own/../../node/cgroup.procs || mkdir $own/a; then exit 1; fi' --cores 2
+            if echo max >$own/memory.max || echo 0 >$own/../../node/cgroup.procs || mkdir $own/a; then exit 1; fi' \
+            --cores 2
     done
     place=(--cluster /root/ada)
     runaways_die_alone 400
     wait_until has_no_task_cgroup
+}
+
+# The node is stopped meanwhile, so only the kernel can end the task.
+faster_than_the_watchdog() {
+    local node failure
+    sed -i 's/^\[node\]/&\nmemory-limit = "100MiB"/' "$settings"
+    restart_node '' 'by cgroups v2'
+    sed -i /^memory-limit/d "$settings"
+    node=$(systemctl show --value --property MainPID chunkmill-node)
+    dies 'sleep 4713 || true; tail /dev/zero' 'at a peak of 132.0 MiB; all tasks together may have 100.0 MiB' &
+    failure=$!
+    wait_until pgrep -f '^sleep 4713'
+    kill -STOP "$node"
+    kill "$(pgrep -f '^sleep 4713')"
+    wait_until grep '^oom_kill [1-9]' $unit/tasks/memory.events
+    kill -CONT "$node"
+    wait $failure
 }
 
 in_a_small_unit() {
@@ -124,7 +143,7 @@ grep -qF '[node]' $settings || echo '[node]' >>$settings
 sed -i 's/^\[node\]/&\nslots = 2/' $settings
 echo word | tee /in | dfs put - /in
 chunkmill join "$(chunkmill invite --role user --name ada --write /)" --dir /root/ada
-(($#)) || set -- with_cgroups in_a_small_unit after_a_crash without_cgroups local_job
+(($#)) || set -- with_cgroups faster_than_the_watchdog in_a_small_unit after_a_crash without_cgroups local_job
 for story; do
     echo "== $story"
     $story

@@ -3,8 +3,8 @@
 //! No task has a small fixed cap. The limits are on all of a worker's tasks together: what the machine can spare
 //! (`machine`), or less if that is set (`settings`). While tasks run, a thread (`watchdog`) reads a few counters of the
 //! whole machine. Only when those say that a limit may be passed does it measure each task (`usage`), and kill the one
-//! that is furthest over its share (`shares`). The kernel has limits a little higher, for a task that outruns the thread:
-//! those of a cgroup where the node has been given one (`cgroup`), and otherwise [`KernelLimits`]' others.
+//! that is furthest over its share (`shares`). The kernel has limits a little higher, for a task that outruns the
+//! thread: those of a cgroup where the node has been given one (`cgroup`), and otherwise [`KernelLimits`]' others.
 
 mod cgroup;
 mod kernel_files;

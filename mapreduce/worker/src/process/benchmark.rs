@@ -33,14 +33,8 @@ fn start_and_end_of_a_task() {
             program: program.clone(),
         });
         let (program, folder) = (program.clone(), run.clone());
-        let launch = TaskLaunch {
-            program,
-            folder,
-            env: Vec::new(),
-            console: Console::Captured,
-            confinement,
-            limits: Default::default(),
-        };
+        let limits = KernelLimits { task_processes: Some(32_768), dies_first: true, ..KernelLimits::default() };
+        let launch = TaskLaunch { program, folder, env: Vec::new(), console: Console::Captured, confinement, limits };
         let began = Instant::now();
         let spawned = spawn(&launch, socket.as_fd(), output.as_fd()).unwrap();
         let started = began.elapsed();

@@ -1,5 +1,5 @@
-//! Starts a process right in a cgroup. Moving one there afterwards waits for the kernel's RCU, which takes several times
-//! as long as all the rest of starting a task. The C library has no wrapper for `clone3`, which alone can do this.
+//! Starts a process right in a cgroup. Moving one there afterwards waits for the kernel's RCU, which takes far longer
+//! than all the rest of starting a task. The C library has no wrapper for `clone3`, which alone can do this.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
@@ -36,8 +36,8 @@ pub unsafe fn clone_into_cgroup(
         ..unsafe { std::mem::zeroed() }
     };
     let returned: i64;
-    // SAFETY: the parent only makes a system call, which changes the registers that are named. The child starts with the
-    // same registers on the new stack, calls `entry` and exits, so it never leaves this block.
+    // SAFETY: the parent only makes a system call, which changes the registers that are named. The child starts with
+    // the same registers on the new stack, calls `entry` and exits, so it never leaves this block.
     unsafe {
         std::arch::asm!(
             "syscall",

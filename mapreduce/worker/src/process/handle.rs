@@ -69,8 +69,8 @@ impl ProcessHandle {
         }
     }
 
-    /// Kills all the task's processes. The task process never sees another die, so its position in the input stays where
-    /// it was. `kill_all` may know a way to kill them at once, and says whether it did.
+    /// Kills all the task's processes. The task process never sees another die, so its position in the input stays
+    /// where it was. `kill_all` may know a way to kill them at once, and says whether it did.
     pub fn kill(&self, kill_all: impl FnOnce() -> bool) {
         let live = self.live();
         let Some(LiveProcess { root, init, .. }) = *live else { return };
