@@ -1,4 +1,5 @@
 # Prometheus alert rules for Chunkmill. Scrape all masters and nodes of one cluster under one job name.
+# The rules for quotas need the scraper to send the metrics-token, even on loopback.
 groups:
   - name: chunkmill
     rules:

@@ -137,6 +137,27 @@ impl<K: Ord + Clone, V: Clone> PagedMap<K, V> {
         entries[entries.partition_point(|(found, _)| Some(found) <= cursor)..].iter().chain(self.leaves_from(next))
     }
 
+    /// The entries below `key`, from the highest down.
+    pub fn iter_before(&self, key: &K) -> impl Iterator<Item = &(K, V)> + use<'_, K, V> {
+        let earlier = |&(_, floor): &(_, Option<&K>)| floor.map(|floor| self.leaf_before(floor));
+        core::iter::successors(Some(self.leaf_before(key)), earlier).flat_map(|(entries, _)| entries.iter().rev())
+    }
+
+    /// The entries below `key` in the last leaf that can have any, and the key that leads to the leaf before it.
+    fn leaf_before(&self, key: &K) -> (&[(K, V)], Option<&K>) {
+        let (mut page, mut floor) = (&*self.root, None);
+        loop {
+            match page {
+                MapPage::Leaf(entries) => return (&entries[..entries.partition_point(|(it, _)| it < key)], floor),
+                MapPage::Branch(children) => {
+                    let index = children[1..].partition_point(|(floor, _)| floor < key);
+                    floor = (index > 0).then(|| &children[index].0).or(floor);
+                    page = &children[index].1;
+                }
+            }
+        }
+    }
+
     /// The leaf for a key, or else the first, and the key that leads to the leaf after it.
     fn leaf(&self, key: Option<&K>) -> (&[(K, V)], Option<&K>) {
         let (mut page, mut next) = (&*self.root, None);
@@ -317,6 +338,7 @@ mod tests {
                 assert_eq!((map.len(), map.get(&key)), (model.len(), model.get(&key)), "seed {seed}");
                 assert!(map.iter_from(&key).copied().eq(model.range(key..).map(pairs)), "seed {seed}");
                 assert!(map.iter_after(Some(&key)).copied().eq(model.range(key + 1..).map(pairs)), "seed {seed}");
+                assert!(map.iter_before(&key).copied().eq(model.range(..key).rev().map(pairs)), "seed {seed}");
                 assert!(frozen.0.iter().copied().eq(frozen.1.iter().map(pairs)), "seed {seed}");
             }
         }

@@ -18,7 +18,7 @@ pub use chunkmill_mapreduce_client::{Client, Job, JobHandle};
 #[doc(inline)]
 pub use chunkmill_mapreduce_protocol::Error;
 #[doc(inline)]
-pub use chunkmill_mapreduce_protocol::report::{AttemptLog, JobReport, JobState};
+pub use chunkmill_mapreduce_protocol::report::{AttemptLog, FailedInput, JobReport, JobState};
 #[doc(inline)]
 pub use chunkmill_mapreduce_state::{Attempts, Locality, Skew, Skipped};
 #[doc(inline)]

@@ -52,6 +52,7 @@ mod pipeline;
 mod report;
 mod schedule;
 mod stage_paths;
+mod workflow;
 
 pub use error::{GraphError, PipelineError, StageError};
 pub use execution::Execution;

@@ -10,6 +10,7 @@ use crate::execution::{Execution, NamedJob};
 use crate::graph::StageGraph;
 use crate::report::PipelineReport;
 use crate::stage_paths::{Storage, follow_local_links};
+use crate::workflow;
 
 /// Named jobs, in any order. Nothing is checked until it is planned.
 #[derive(Clone, Debug)]
@@ -99,6 +100,8 @@ impl PipelinePlan {
                 return Err(PipelineError::Stage { stage: name.clone(), source });
             }
         }
+        let stages = self.stages.iter_mut().map(|NamedJob { name, job }| (&*name, job));
+        workflow::record(stages.collect(), &self.graph, chunkmill_common::random());
         Ok(Execution::new(client.clone(), self.stages, self.graph))
     }
 }

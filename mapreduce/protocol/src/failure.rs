@@ -6,6 +6,11 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+/// Starts a line of a task's log that is for the program that submitted it, such as a pickled exception.
+pub const CLIENT_LINE_PREFIX: &str = "chunkmill-for-client: ";
+/// In a failure's message, the last lines of standard error follow this, each indented.
+pub const STDERR_HEADING: &str = "\nIts standard error ends:";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: FailureCause,

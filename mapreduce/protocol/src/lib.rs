@@ -19,6 +19,7 @@ pub mod resources;
 pub mod scheduler_status;
 pub mod services;
 pub mod spec;
+pub mod workflow;
 
 pub use error::Error;
 

@@ -13,6 +13,7 @@ use crate::error::SpecError;
 use crate::outside::{is_outside, location};
 use crate::resources::MAX_GPUS;
 use crate::spec::{JobSpec, MAX_COUNTERS, MIN_TASK_MEMORY, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
+use crate::workflow::{MAX_WORKFLOW_BYTES, Workflow};
 
 /// The longest name of a job, a stage, a parameter, a counter or a counter's group.
 pub const MAX_NAME_BYTES: usize = 1 << 10;
@@ -111,6 +112,8 @@ fn check_option_lengths(options: &SubmitOptions) -> Result<(), TooLong> {
     TooLong::check("the text of --columns, --where and --schema", table_texts.map(String::len).sum(), MAX_GROUP_BYTES)?;
     let input_schema = table.input.as_ref().map_or(0, |input| input.arrow_schema.len());
     TooLong::check("the schema of the input's columns", input_schema, MAX_INPUTS_BYTES)?;
+    let workflow = options.workflow.as_ref().map_or(0, Workflow::bytes);
+    TooLong::check("the description of the job's pipeline or program", workflow, MAX_WORKFLOW_BYTES)?;
     let Some(stage) = stage else { return Ok(()) };
     TooLong::check("the stage's name", stage.name.len(), MAX_NAME_BYTES)?;
     // A pipeline with no name of its own has its file's path.

@@ -173,4 +173,25 @@ pub struct AttemptLog {
     pub seconds: f64,
     /// The end of its standard output and error.
     pub text: String,
+    /// The whole message of a failure, of which `outcome` has the first line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What it failed on, if one file is known to be the cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_input: Option<FailedInput>,
+}
+
+/// The input on which an attempt failed. Only a task's last attempt searches for the record's line and text.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct FailedInput {
+    /// The file's path.
+    pub file: String,
+    /// The byte at which the record starts.
+    pub offset: Option<u64>,
+    /// The line on which it starts, from 1.
+    pub line: Option<u64>,
+    /// Its first 200 bytes, as text.
+    pub record: Option<String>,
 }

@@ -12,6 +12,7 @@ use crate::existing_table::ExistingTable;
 use crate::labels::Labels;
 use crate::outside::OutsideOptions;
 use crate::resources::Resources;
+use crate::workflow::Workflow;
 
 pub const MAX_MAPS: u64 = 1_000_000;
 pub const MAX_COUNTERS: usize = 1_000;
@@ -57,6 +58,9 @@ pub struct SubmitOptions {
     pub overwrite: bool,
     pub incremental: bool,
     pub stage: Option<PipelineStage>,
+    /// Set by a pipeline or a Python program. It has no effect on what the job does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<Workflow>,
     /// Set by the client, for a job that needs stamps and names files that it does not ship.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unshipped: Option<UnshippedFiles>,

@@ -60,7 +60,8 @@ class Action:
     def __init__(self, session: Session, verb: str, options: dict[str, Any], output: Output | None = None) -> None:
         self.options = session.options | options
         self._session = session
-        self._name: str = self.options.pop("name", None) or f"{_call_site()} {verb}"
+        self._call_site = _call_site()
+        self._name: str = self.options.pop("name", None) or f"{Path(self._call_site).name} {verb}"
         self._output = output
         self._is_output_checked = False
         self._started = time.monotonic()
@@ -174,6 +175,7 @@ class Action:
         if options.get("incremental"):
             options["spread"] = None
         options |= {"output": output.folder, "overwrite": output.overwrite}
+        options["workflow"] = self._session.workflow.add(stage, output.folder, self._call_site)
         options["setup"]["output"] = {"compress": output.codec, "folders_by_key": False}
         options["table"]["output_format"] = output.format
         options["env"] = dict.fromkeys(THREAD_VARIABLES, str(options["cores"] or 1))
@@ -275,4 +277,4 @@ def _depth_of_caller() -> int:
 
 def _call_site() -> str:
     frame = sys._getframe(_depth_of_caller() - 1)
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -18,6 +18,7 @@ from chunkmill._environment import Environment, Launch
 from chunkmill._functions import SHIPPED_NAME, Function
 from chunkmill._native import ChunkmillError, Client, Cluster, ScratchHold
 from chunkmill._results import Folder
+from chunkmill._workflow import Workflow
 
 URL_PREFIX = "chunkmill://"
 REPLAY_SECONDS = 3600
@@ -36,6 +37,7 @@ class Session:
         self.client = client
         self.options = options
         self.storing = threading.Lock()
+        self.workflow = Workflow()
         self._environment = environment
         self._process = os.getpid()
         self._numbers = itertools.count()

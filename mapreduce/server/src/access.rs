@@ -58,7 +58,7 @@ pub fn find<'a>(jobs: &'a JobTable, name: &str) -> Result<&'a JobRecord, JobServ
     jobs.find(name).ok_or_else(|| JobServiceError::NoSuchJob(name.to_owned()))
 }
 
-fn is_owner_or_admin(member: &Member, owner: &str) -> bool {
+pub fn is_owner_or_admin(member: &Member, owner: &str) -> bool {
     member.is_admin() || member.name == owner
 }
 

@@ -7,6 +7,7 @@ mod access;
 mod dfs_tree;
 mod history;
 mod inbox;
+mod job_list;
 mod leader;
 mod outside;
 pub mod overview;
@@ -14,6 +15,7 @@ mod requests;
 pub mod submission;
 #[cfg(test)]
 mod tests;
+mod workflows;
 
 pub use dfs_tree::DfsTree;
 pub use history::AttemptRange;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use chunkmill_mapreduce_protocol::clock::now_ms;
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase};
-use chunkmill_mapreduce_protocol::report::AttemptLog;
+use chunkmill_mapreduce_protocol::report::{AttemptLog, FailedInput};
 use chunkmill_mapreduce_state::ids::TaskId;
 use chunkmill_task::protocol::Counters;
 use tokio::sync::watch;
@@ -19,6 +19,8 @@ pub struct AttemptControl {
     pub log: Arc<OutputTail>,
     pub phase: watch::Sender<AttemptPhase>,
     pub tree: Arc<ProcessTree>,
+    /// Set once its task has failed.
+    pub failed_input: OnceLock<Option<FailedInput>>,
     /// The folder of its process, and the bytes which that had written in earlier runs.
     process: Mutex<Option<(PathBuf, u64)>>,
     killed: watch::Sender<bool>,
@@ -37,6 +39,7 @@ impl AttemptControl {
             log: Arc::default(),
             phase,
             tree: Arc::default(),
+            failed_input: OnceLock::new(),
             process: Mutex::default(),
             killed,
             failure: OnceLock::new(),

@@ -184,8 +184,12 @@ impl Worker {
         if let (AttemptOutcome::Succeeded(success), Some(entry)) = (&outcome, state.jobs.get_mut(&attempt.job)) {
             entry.finished.push(AttemptSuccess::clone(success));
         }
-        let log = JsonEncoded::new(control.summary(attempt.task, &self.context.config.name, status, LOG_BYTES));
-        state.notify(WorkerUpdate::Ended { attempt, outcome, log });
+        let mut log = control.summary(attempt.task, &self.context.config.name, status, LOG_BYTES);
+        if let AttemptOutcome::Failed(failure) = &outcome {
+            (log.error, log.failed_input) =
+                (Some(failure.message.clone()), control.failed_input.get().cloned().flatten());
+        }
+        state.notify(WorkerUpdate::Ended { attempt, outcome, log: JsonEncoded::new(log) });
         self.attempt_ended.notify_waiters();
     }
 

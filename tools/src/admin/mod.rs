@@ -13,6 +13,7 @@ mod members;
 mod network;
 mod nodes;
 mod notices;
+mod pages;
 mod recovery;
 mod s3;
 mod settings;
@@ -103,6 +104,8 @@ enum ChunkmillCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Serve your status pages on this machine, from whichever master leads, until Ctrl-C
+    Pages(pages::PagesArgs),
     /// Show the cluster's settings, or change some while it runs
     Set(settings::SetArgs),
     /// Move a node's data and tasks to the others, and say what holds that up
@@ -183,6 +186,7 @@ async fn run(ChunkmillCli { cluster, command }: ChunkmillCli) -> anyhow::Result<
         ChunkmillCommand::Audit(audit) => audit.run(&cluster.choose()?.connect()?).await,
         ChunkmillCommand::Doctor { json } => doctor::run(&cluster, json).await,
         ChunkmillCommand::Status { json } => status::show(&cluster.choose_or_daemon()?, json).await,
+        ChunkmillCommand::Pages(pages) => pages.run(&cluster.choose()?).await,
         ChunkmillCommand::Set(set) => set.run(&cluster.choose()?.connect()?).await,
         ChunkmillCommand::Drain(drain) => drain.run(&cluster.choose()?.connect()?).await,
         ChunkmillCommand::Balance(balance) => balance.run(&cluster.choose()?.connect()?).await,

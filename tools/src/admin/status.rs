@@ -103,11 +103,9 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<PagesL
         ("Metadata", describe_copies(&status.metadata_copies)),
         ("Settings", settings.join(" ")),
     ];
-    let pages = pages.map(|pages| match pages.tunnel("/") {
-        Some((tunnel, url)) => {
-            ("Pages", format!("{} on the leader; elsewhere run \"{tunnel}\" and open {url}", pages.url("/")))
-        }
-        None => ("Pages", pages.url("/")),
+    let pages = pages.map(|pages| match pages.is_local_only() {
+        true => ("Pages", format!("{} on the leader; elsewhere run \"chunkmill pages\"", pages.url("/"))),
+        false => ("Pages", pages.url("/")),
     });
     table(b"<<", rows.into_iter().chain(pages).map(|(label, text)| [label.to_owned(), text]))
 }

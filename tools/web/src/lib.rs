@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
+mod assets;
 mod authorization;
 mod charts;
 mod config;
@@ -9,11 +10,16 @@ mod context;
 mod listener;
 mod metrics;
 mod monitoring;
+mod names;
 mod pages;
 mod pages_link;
+mod proxy;
+mod relay;
 mod routes;
+mod session;
 mod text;
 mod tokens;
+mod workflow;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -30,6 +36,7 @@ use self::tokens::TokenKey;
 pub use config::WebConfig;
 pub use listener::Listener;
 pub use pages_link::PagesLink;
+pub use proxy::serve_proxy;
 
 impl Listener {
     /// Serves a master's pages, metrics and health check in the background. `folder` is the master's own.
@@ -39,7 +46,9 @@ impl Listener {
             Arc::new(MasterContext { master: master.clone(), endpoint: endpoint.clone(), jobs: jobs.clone(), key });
         pages_link::serve(context.clone(), self.address());
         let probes = monitoring::of_master(context.clone(), self.metrics_token());
-        self.serve(routes::router(context).merge(probes));
+        let pages = routes::router(context.clone());
+        relay::serve(context, pages.clone());
+        self.serve(pages.merge(assets::router()).merge(probes));
     }
 
     /// Serves a node's metrics and health check in the background. `load` reads its worker's load.

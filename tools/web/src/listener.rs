@@ -24,7 +24,7 @@ const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 /// Whatever a job's name or a file's may hold, a browser then runs and loads nothing but our own assets.
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+                      base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 /// Where a request comes from.
 #[derive(Clone, Copy)]
@@ -51,6 +51,11 @@ impl Listener {
             }
         };
         Some(Self { address: socket.local_addr().ok()?, socket, metrics_token: metrics_token.map(|token| token.0) })
+    }
+
+    pub(super) async fn on_loopback(port: u16) -> std::io::Result<Self> {
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+        Ok(Self { address: socket.local_addr()?, socket, metrics_token: None })
     }
 
     pub(super) fn address(&self) -> SocketAddr {

@@ -9,6 +9,7 @@ use axum::routing::get;
 use axum::{Extension, Router};
 use chunkmill_dfs::DiskState;
 use chunkmill_dfs_node::Node;
+use chunkmill_dfs_state::{Member, Namespace, QuotaStatus};
 use chunkmill_mapreduce_worker::load::WorkerLoad;
 
 use crate::listener::RemoteAddress;
@@ -17,16 +18,25 @@ use crate::{MasterContext, metrics, tokens};
 /// Well within a scraper's usual timeout of ten seconds.
 const STATUS_WAIT: Duration = Duration::from_secs(3);
 
+/// What a scraper has shown.
+struct Scraper {
+    has_metrics_token: bool,
+    /// The current member whose token for the pages it is.
+    member: Option<Arc<Member>>,
+}
+
 pub fn of_master(context: Arc<MasterContext>, token: Option<String>) -> Router {
     let own = context.clone();
     let problem =
         move || (!own.leads() && !own.master.log().hears_leader()).then_some("this master knows of no leader");
-    let measure = move || {
+    let own = context.clone();
+    let member_with = move |token: &str| own.identify(&own.key.holder(token)?).ok();
+    let measure = move |scraper: Scraper| {
         let context = context.clone();
         async move {
             let status = tokio::time::timeout(STATUS_WAIT, context.status()).await.ok().flatten();
             let applied = *context.master.log().applied().borrow();
-            let quotas = || context.master.log().peek(|cluster| cluster.dfs.namespace().quotas().collect());
+            let quotas = || context.master.log().peek(|cluster| quotas_for(&scraper, cluster.dfs.namespace()));
             metrics::of_master(
                 context.name(),
                 context.leads(),
@@ -35,7 +45,16 @@ pub fn of_master(context: Arc<MasterContext>, token: Option<String>) -> Router {
             )
         }
     };
-    router(problem, measure, token)
+    router(problem, member_with, measure, token)
+}
+
+/// Quotas name folders, and any user's task can reach a loopback port. All other figures are open to every member.
+fn quotas_for(scraper: &Scraper, namespace: &Namespace) -> Vec<QuotaStatus> {
+    match &scraper.member {
+        _ if scraper.has_metrics_token => namespace.quotas().collect(),
+        Some(member) => namespace.quotas_for(member, None).collect(),
+        None => Vec::new(),
+    }
 }
 
 pub fn of_node(node: Node, load: impl Fn() -> WorkerLoad + Send + Sync + 'static, token: Option<String>) -> Router {
@@ -46,12 +65,13 @@ pub fn of_node(node: Node, load: impl Fn() -> WorkerLoad + Send + Sync + 'static
         }
         (!own.is_heard()).then_some("no leader has answered this node for dead-after")
     };
-    router(problem, move || std::future::ready(metrics::of_node(&node, &load())), token)
+    router(problem, |_| None, move |_| std::future::ready(metrics::of_node(&node, &load())), token)
 }
 
 fn router<Text: Future<Output = String> + Send>(
     problem: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
-    measure: impl Fn() -> Text + Clone + Send + Sync + 'static,
+    member_with: impl Fn(&str) -> Option<Arc<Member>> + Clone + Send + Sync + 'static,
+    measure: impl Fn(Scraper) -> Text + Clone + Send + Sync + 'static,
     token: Option<String>,
 ) -> Router {
     let health = move || {
@@ -59,17 +79,24 @@ fn router<Text: Future<Output = String> + Send>(
         std::future::ready((status, format!("{text}\n")))
     };
     let metrics = move |Extension(peer): Extension<RemoteAddress>, headers: HeaderMap| async move {
-        if !may_scrape(peer, &headers, token.as_deref()) {
+        let scraper = Scraper {
+            has_metrics_token: shows(&headers, token.as_deref()),
+            member: tokens::bearer(&headers).and_then(member_with),
+        };
+        if !may_scrape(peer, &scraper) {
             return refusal();
         }
-        ([(header::CONTENT_TYPE, metrics::MEDIA_TYPE)], measure().await).into_response()
+        ([(header::CONTENT_TYPE, metrics::MEDIA_TYPE)], measure(scraper).await).into_response()
     };
     Router::new().route("/health", get(health)).route("/metrics", get(metrics))
 }
 
-fn may_scrape(RemoteAddress(peer): RemoteAddress, headers: &HeaderMap, token: Option<&str>) -> bool {
-    peer.ip().to_canonical().is_loopback()
-        || tokens::bearer(headers).zip(token).is_some_and(|(shown, token)| tokens::are_equal(shown, token))
+fn shows(headers: &HeaderMap, token: Option<&str>) -> bool {
+    tokens::bearer(headers).zip(token).is_some_and(|(shown, token)| tokens::are_equal(shown, token))
+}
+
+fn may_scrape(RemoteAddress(peer): RemoteAddress, scraper: &Scraper) -> bool {
+    peer.ip().to_canonical().is_loopback() || scraper.has_metrics_token || scraper.member.is_some()
 }
 
 fn refusal() -> Response {
@@ -85,7 +112,8 @@ mod tests {
     fn only_loopback_scrapes_without_the_token() {
         let may = |peer: &str, shown: &str, token| {
             let headers = HeaderMap::from_iter([(header::AUTHORIZATION, shown.parse().unwrap())]);
-            may_scrape(RemoteAddress(peer.parse().unwrap()), &headers, token)
+            let scraper = Scraper { has_metrics_token: shows(&headers, token), member: None };
+            may_scrape(RemoteAddress(peer.parse().unwrap()), &scraper)
         };
         for peer in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
             assert!(may(peer, "", Some("secret")), "{peer}");

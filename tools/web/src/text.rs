@@ -1,6 +1,7 @@
 //! Numbers, times and addresses as the pages write them.
 
 pub use chunkmill_common::units::size;
+use chunkmill_dfs::Timestamp;
 
 const MAX_LETTERS: usize = 200;
 
@@ -42,6 +43,10 @@ pub fn moment(time: &str) -> String {
     time.replace('T', " ").replace('Z', " UTC")
 }
 
+pub fn time(time: Timestamp) -> String {
+    moment(&chunkmill_common::units::time(time))
+}
+
 /// As a length in SVG.
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.2}%", 100.0 * part.min(whole) as f64 / whole.max(1) as f64)
@@ -61,9 +66,16 @@ pub fn task_address(job: &str, task: impl std::fmt::Display) -> String {
 
 /// The path travels in the query, where a browser leaves every name as it is.
 pub fn file_address(path: &str) -> String {
-    format!("/files?path={}", encoded(path).replace("%2F", "/"))
+    address("/files", [("path", path)])
 }
 
-pub fn encoded(text: &str) -> String {
+/// A page with a query, in which empty values are left out.
+pub fn address<const N: usize>(page: &str, query: [(&str, &str); N]) -> String {
+    let given = query.into_iter().filter(|(_, value)| !value.is_empty());
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+    format!("{page}?{}", query.replace("%2F", "/"))
+}
+
+fn encoded(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }

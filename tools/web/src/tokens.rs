@@ -1,9 +1,10 @@
-//! Tokens for the pages. Each names an administrator and is signed with a key that only this master has.
+//! Tokens for the pages. Each names a member and is signed, together with the role, by a key that only its server has.
 
 use std::path::Path;
 
 use axum::http::{HeaderMap, header};
 use chunkmill_common::durable::{RealDisk, write_atomically};
+use chunkmill_common::identity::{Identity, Role};
 
 const FILE_NAME: &str = "pages.key";
 const SIGNATURE_DIGITS: usize = 32;
@@ -24,23 +25,25 @@ impl TokenKey {
         key
     }
 
-    fn random() -> Self {
+    pub fn random() -> Self {
         let words: [_; 4] = std::array::from_fn(|_| chunkmill_common::random().to_le_bytes());
         Self(std::array::from_fn(|index| words.as_flattened()[index]))
     }
 
     /// All hexadecimal, so that it needs no quoting in a URL, a cookie or a shell.
-    pub fn token(&self, name: &str) -> String {
+    pub fn token(&self, Identity { name, role }: &Identity) -> String {
+        let purpose = if *role == Role::Admin { "token" } else { "user-token" };
         let spelt: String = name.bytes().map(|byte| format!("{byte:02x}")).collect();
-        format!("{}{spelt}", &self.sign("token", name)[..SIGNATURE_DIGITS])
+        format!("{}{spelt}", &self.sign(purpose, name)[..SIGNATURE_DIGITS])
     }
 
-    /// Whom this master gave the token to.
-    pub fn holder(&self, token: &str) -> Option<String> {
+    /// Whom the token was given to.
+    pub fn holder(&self, token: &str) -> Option<Identity> {
         let pairs = token.as_bytes().get(SIGNATURE_DIGITS..)?.chunks(2);
         let bytes = pairs.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
         let name = String::from_utf8(bytes.collect::<Option<_>>()?).ok()?;
-        are_equal(token, &self.token(&name)).then_some(name)
+        let holders = [Role::Admin, Role::User].map(|role| Identity { name: name.clone(), role });
+        holders.into_iter().find(|holder| are_equal(token, &self.token(holder)))
     }
 
     /// A browser keeps one set of cookies for all ports of a host, so each master's has a name of its own.
@@ -76,11 +79,15 @@ mod tests {
     #[test]
     fn a_token_is_good_only_as_issued_and_only_where_issued() {
         let (key, other) = (TokenKey::random(), TokenKey::random());
-        let token = key.token("zoë");
-        assert_eq!(key.holder(&token).as_deref(), Some("zoë"));
+        let member = |name: &str, role| Identity { name: name.to_owned(), role };
+        for holder in [member("zoë", Role::User), member("zoë", Role::Admin)] {
+            assert_eq!(key.holder(&key.token(&holder)), Some(holder));
+        }
+        let token = key.token(&member("zoë", Role::User));
         assert_eq!(other.holder(&token), None);
         assert_ne!(key.cookie_name(), other.cookie_name());
-        let renamed = format!("{}{}", &token[..SIGNATURE_DIGITS], &key.token("admin")[SIGNATURE_DIGITS..]);
+        let renamed =
+            format!("{}{}", &token[..SIGNATURE_DIGITS], &key.token(&member("admin", Role::User))[SIGNATURE_DIGITS..]);
         for wrong in ["", "é", &token[..SIGNATURE_DIGITS], &token[..token.len() - 1], &renamed, &"é".repeat(40)] {
             assert_eq!(key.holder(wrong), None, "{wrong}");
         }

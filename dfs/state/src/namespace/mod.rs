@@ -3,6 +3,7 @@
 //! Every method either succeeds or changes nothing, and every command does bounded work.
 
 mod append;
+mod browse;
 mod bulk;
 mod chunks;
 mod compaction;
@@ -27,6 +28,7 @@ use core::time::Duration;
 use chunkmill_state::{Context, Digest, DigestHasher};
 use serde::{Deserialize, Serialize};
 
+pub use self::browse::{FolderCursor, FolderPage, NAMES_SEARCHED_PER_PAGE, NameFilter};
 pub use self::chunks::{ChunkEvent, ChunkState, ChunkTable};
 use self::compaction::Compaction;
 pub use self::compaction::{CompactionStep, ExtentEdit, FileKey, Relocation};

@@ -123,6 +123,12 @@ impl InodeTree {
         entries.take_while(move |((parent, _), _)| *parent == folder).map(|((_, name), inode)| (name.as_str(), inode))
     }
 
+    /// A folder's entries below the name `before`, from the highest down.
+    pub fn children_before(&self, folder: FolderId, before: &str) -> impl Iterator<Item = (&str, &Inode)> + use<'_> {
+        let entries = self.names.iter_before(&(folder, before.into()));
+        entries.take_while(move |((parent, _), _)| *parent == folder).map(|((_, name), inode)| (name.as_str(), inode))
+    }
+
     pub fn usage(&self, inode: &Inode) -> Usage {
         match inode {
             Inode::File(file) => Usage { files: 1, folders: 0, bytes: file.length() },

@@ -20,7 +20,7 @@ use self::timelines::TimelineStore;
 
 const PAGE_BYTES: usize = 2 << 20;
 
-/// Selects the attempts of some consecutive tasks.
+/// Selects the attempts of some consecutive tasks. The details of failures are given only for a single task.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct AttemptRange {
     pub first: TaskId,
@@ -89,6 +89,9 @@ impl JobHistory {
                 let Ok(mut log) = serde_json::from_slice::<AttemptLog>(&value) else { continue };
                 let cut = log.text.ceil_char_boundary(log.text.len().saturating_sub(range.text_bytes));
                 log.text = log.text.split_off(cut);
+                if range.tasks > 1 {
+                    (log.error, log.failed_input) = (None, None);
+                }
                 logs.push(log);
                 bytes += value.len().saturating_sub(cut).min(range.text_bytes.saturating_add(1 << 10));
                 if bytes > PAGE_BYTES {

@@ -1,7 +1,7 @@
 //! Says why an attempt failed, where in its input, and whether another attempt could do better.
 
 use bytesize::ByteSize;
-use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
+use chunkmill_mapreduce_protocol::failure::{CLIENT_LINE_PREFIX, Failure, FailureCause, STDERR_HEADING};
 use chunkmill_mapreduce_protocol::link::{InputPiece, TaskInput};
 use chunkmill_task::protocol::{Fault, FileSplit, Phase, Position, RecordPreview};
 
@@ -12,8 +12,6 @@ use crate::shuffle::ShuffledInput;
 const STDERR_BYTES: usize = 4096;
 const MAX_CLIENT_LINE_BYTES: usize = 32 << 10;
 const STDERR_LINES: usize = 20;
-/// Starts a line of a task's log that is for the program that submitted it, such as a pickled exception.
-const CLIENT_LINE_PREFIX: &str = "chunkmill-for-client: ";
 const LISTED_FILES: usize = 5;
 
 /// `proven` says that the code fails on exactly the record at the position, every time.
@@ -161,7 +159,7 @@ fn with_stderr(attempt: &AttemptContext, mut failure: Failure) -> Failure {
     let shown = Vec::from_iter(shown).join("\n");
     let lines = Vec::from_iter(shown[shown.ceil_char_boundary(shown.len().saturating_sub(STDERR_BYTES))..].lines());
     if !lines.is_empty() {
-        failure.message += "\nIts standard error ends:";
+        failure.message += STDERR_HEADING;
         lines[lines.len().saturating_sub(STDERR_LINES)..]
             .iter()
             .for_each(|line| failure.message += &format!("\n    {line}"));

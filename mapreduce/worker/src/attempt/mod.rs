@@ -3,6 +3,7 @@
 
 mod bad_record_search;
 mod diagnosis;
+mod failed_input;
 mod output_files;
 mod run_result;
 mod setup;

@@ -11,7 +11,7 @@ use chunkmill_task::protocol::{Fault, Outcome, Phase, Position, Product, RecordP
 use super::bad_record_search::{BadRecordSearch, SearchStep};
 use super::run_result::{RunError, RunResult};
 use super::task_run::{run_once, run_task};
-use super::{diagnosis, setup, success};
+use super::{diagnosis, failed_input, setup, success};
 use crate::context::AttemptContext;
 use crate::shuffle::ShuffledInput;
 
@@ -56,6 +56,8 @@ pub fn execute(attempt: &AttemptContext, reduce_input: Option<&ShuffledInput>) -
                 let preview = (is_final && error.may_be_user_code())
                     .then(|| preview_record(attempt, &run.position, over_budget, skip_file_splits))
                     .flatten();
+                let input = failed_input::find(attempt, &error, &run.position, over_budget, preview.as_ref());
+                attempt.control.failed_input.get_or_init(|| input);
                 return Err(diagnosis::explain(attempt, reduce_input, error, &run.position, over_budget, preview));
             }
         }

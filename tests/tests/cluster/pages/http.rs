@@ -1,5 +1,6 @@
 //! As much of an HTTP client as the tests need.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
@@ -29,6 +30,13 @@ pub fn request(method: &str, host: &str, path: &str, header: &str) -> Reply {
     stream.read_to_string(&mut text).unwrap();
     let (head, body) = text.split_once("\r\n\r\n").unwrap();
     Reply { status: head.split(' ').nth(1).unwrap().parse().unwrap(), head: head.to_owned(), body: body.to_owned() }
+}
+
+/// The metrics that the token of this address of the pages opens.
+#[track_caller]
+pub fn scrape_as(url: &str) -> String {
+    let bearer = format!("Authorization: Bearer {}", url.split_once("token=").unwrap().1);
+    request("GET", split(url).0, "/metrics", &bearer).expect(200, &[]).body
 }
 
 #[track_caller]
@@ -75,5 +83,19 @@ impl Visitor {
     #[track_caller]
     pub fn get(&self, path: &str) -> Reply {
         request("GET", &self.host, path, &self.cookie)
+    }
+
+    /// Every page that links lead to, by its path.
+    #[track_caller]
+    pub fn crawl(&self) -> BTreeMap<String, String> {
+        let (mut pages, mut wanted) = (BTreeMap::new(), vec!["/".to_owned()]);
+        while let Some(path) = wanted.pop() {
+            let page = self.get(&path).expect(200, &[]);
+            assert!(page.header("content-security-policy").starts_with("default-src 'none'"));
+            pages.insert(path, page.body.clone());
+            wanted.extend(page.links());
+            wanted.retain(|path| !path.starts_with('#') && !pages.contains_key(path));
+        }
+        pages
     }
 }

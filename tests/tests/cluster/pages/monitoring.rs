@@ -3,7 +3,7 @@
 use chunkmill_tests::{Cluster, wait_for};
 use serde_json::Value;
 
-use super::http::get;
+use super::http::{get, scrape_as};
 
 const ALERTS: &str = include_str!("../../../../tools/monitoring/alerts.yml");
 const DASHBOARD: &str = include_str!("../../../../tools/monitoring/dashboard.json");
@@ -39,9 +39,9 @@ fn the_alerts_and_the_dashboard_name_only_metrics_that_exist() {
     cluster.dfs(["quota", "set", "/q", "--space", "100", "--files", "7"]).succeeds();
     cluster.put("/q/a", "abc");
     let status = cluster.status();
-    let hosts = ["masters", "nodes"].map(|kind| status[kind][0]["address"].as_str().unwrap());
+    let (pages, node) = (status["web"].as_str().unwrap(), status["nodes"][0]["address"].as_str().unwrap());
     let scrape = wait_for("the node has a copy of the metadata", || {
-        let scrape = String::from_iter(hosts.map(|host| get(host, "/metrics").expect(200, &[]).body));
+        let scrape = scrape_as(pages) + &get(node, "/metrics").expect(200, &[]).body;
         scrape.contains("chunkmill_metadata_copy_lag_seconds{").then_some(scrape)
     });
     for (name, value) in [("used_bytes", 3), ("limit_bytes", 100), ("used_files", 1), ("limit_files", 7)] {

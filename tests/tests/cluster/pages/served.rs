@@ -1,6 +1,5 @@
 //! What the daemons answer over HTTP, seen without a browser.
 
-use std::collections::BTreeMap;
 use std::net::TcpListener;
 
 use chunkmill_tests::{Cluster, wait_for, wait_until};
@@ -15,23 +14,12 @@ fn host_of(cluster: &Cluster, name: &str) -> String {
     members.find(|member| member["name"] == name).unwrap()["address"].as_str().unwrap().to_owned()
 }
 
-/// Every page that links lead to, by its path.
-fn crawl(visitor: &Visitor) -> BTreeMap<String, String> {
-    let (mut pages, mut wanted) = (BTreeMap::new(), vec!["/".to_owned()]);
-    while let Some(path) = wanted.pop() {
-        let page = visitor.get(&path).expect(200, &[]);
-        assert!(page.header("content-security-policy").starts_with("default-src 'none'"));
-        pages.insert(path, page.body.clone());
-        wanted.extend(page.links());
-        wanted.retain(|path| !pages.contains_key(path));
-    }
-    pages
-}
-
 fn only_a_token_opens_the_pages_and_nothing_changes_them(url: &str, visitor: &Visitor) {
     let (host, token) = (&visitor.host, url.split_once("token=").unwrap().1);
     let forged = format!("{}{}", if token.starts_with('0') { '1' } else { '0' }, &token[1..]);
-    for path in ["/", "/jobs", "/jobs/1", "/jobs/1/tasks", "/jobs/1/tasks/map-0", "/files", "/nothing"] {
+    for path in
+        ["/", "/jobs", "/jobs/1", "/jobs/1/tasks", "/jobs/1/tasks/map-0", "/files", "/queue", "/quotas", "/nothing"]
+    {
         get(host, path).expect(401, &["chunkmill status"]);
         get(host, &format!("{path}?token={forged}")).expect(401, &[]);
         request("GET", host, path, &visitor.cookie.replace(token, &forged)).expect(401, &[]);
@@ -42,13 +30,13 @@ fn only_a_token_opens_the_pages_and_nothing_changes_them(url: &str, visitor: &Vi
             request(method, host, path, &visitor.cookie).expect(405, &[]);
         }
     }
-    for path in ["/jobs/9", "/jobs/%3Cb%3E", "/jobs/1/tasks/%3Cb%3E", "/files?path=/%3Cb%3E", "/files?path=x"] {
-        assert!(!visitor.get(path).expect(404, &["Not found"]).body.contains("<b>"));
+    for path in ["/jobs/9", "/jobs/%3Ci%3E", "/jobs/1/tasks/%3Ci%3E", "/files?path=/%3Ci%3E", "/files?path=x"] {
+        assert!(!visitor.get(path).expect(404, &["Not found"]).body.contains("<i>"));
     }
 }
 
 fn links_lead_everywhere_and_text_stays_text(visitor: &Visitor) {
-    let pages = crawl(visitor);
+    let pages = visitor.crawl();
     for (path, page) in &pages {
         assert!(!page.contains("<img src=x") && !page.contains("</pre>\""), "{path}: {page}");
     }
@@ -58,7 +46,7 @@ fn links_lead_everywhere_and_text_stays_text(visitor: &Visitor) {
     one_has(&["rack-1", "rack-2", "master-1", "Repair backlog"]);
     one_has(&["Placement", "&lt;img src=x", "2 of 2", "node-1", "node-2"]);
     one_has(&["Timeline", "map-00000: failed after", "partition 1: ", "Locality", "map_input_records"]);
-    one_has(&["Attempt 1 on node-", "&lt;/pre&gt;&quot;'&gt;&lt;img src=x"]);
+    one_has(&["Attempt 1 on <bdi dir=\"ltr\">node-", "&lt;/pre&gt;&quot;'&gt;&lt;img src=x"]);
 }
 
 #[test]

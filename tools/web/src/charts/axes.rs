@@ -33,7 +33,7 @@ pub fn time(length_ms: u64, height: u64, most_steps: u64) -> Markup {
             @let x = percent(at_ms, length_ms);
             line.grid x1=(x) x2=(x) y2=(height) {}
             @if length_ms - at_ms > length_ms / (2 * most_steps) {
-                text x=(x) y=(height + LABEL_HEIGHT - 3) { @if at_ms == 0 { "0" } @else { (span(at_ms)) } }
+                text.time x=(x) y=(height + LABEL_HEIGHT - 3) { @if at_ms == 0 { "0" } @else { (span(at_ms)) } }
             }
         }
     }

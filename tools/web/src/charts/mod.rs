@@ -1,12 +1,14 @@
 //! Charts as inline SVG. Widths are percentages, so a chart fills its card while its text keeps its size.
 
 mod axes;
+mod lanes;
 mod timeline;
 
 use chunkmill_mapreduce_state::ids::TaskId;
 use maud::{Markup, html};
 
 use crate::text::{percent, size, task_address};
+pub use lanes::Lanes;
 pub use timeline::timeline;
 
 const HEIGHT: u64 = 104;
@@ -45,7 +47,7 @@ pub fn partitions(job: &str, sizes: &[Option<u64>], reducers: usize) -> Markup {
         svg.chart height=(HEIGHT + axes::LABEL_HEIGHT) role="img" aria-label="Bytes in each partition" {
             @for (column, task, bytes) in sizes.chunks(share).enumerate().filter_map(largest) {
                 @let y = depth(bytes, top).min(HEIGHT as f64 - 1.0).round();
-                a href=(task_address(job, task)) {
+                a href=(task_address(job, task)) tabindex="-1" {
                     rect.shuffle x=(percent(5 * column, fifths)) width=(percent(4, fifths)) y=(y) height=(HEIGHT as f64 - y) {
                         title { "partition " (task.number) ": " (size(bytes)) }
                     }

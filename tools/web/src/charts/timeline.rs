@@ -116,7 +116,8 @@ impl Scale {
         };
         let slot_ms = bar.slot_ms.unwrap_or(bar.start_ms);
         html! {
-            a href=(task_address(job, bar.task)) {
+            // The list of tasks has the same links, without hundreds of stops for the keyboard.
+            a href=(task_address(job, bar.task)) tabindex="-1" {
                 title {
                     (bar.task) ": " (bar.state.word()) " after " (span(bar.end_ms - bar.start_ms))
                     @if straggles { ", straggler" } @if bar.backup { ", backup" }

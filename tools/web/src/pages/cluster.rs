@@ -2,86 +2,59 @@
 
 use std::collections::BTreeMap;
 
-use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, NodeState, NodeStatus};
-use chunkmill_mapreduce::JobReport;
-use chunkmill_mapreduce_server::overview::JobCounts;
-use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
+use chunkmill_dfs::{ClusterStatus, DiskState, MasterStatus, NodeState, NodeStatus};
+use chunkmill_mapreduce_protocol::scheduler_status::SchedulerStatus;
+use chunkmill_mapreduce_server::overview::{JobCounts, ListedJob};
 use maud::{Markup, html};
 
-use super::components::{badge, card, empty, meter, table, tile};
-use super::{HtmlPage, jobs};
+use super::components::{badge, card, empty, meter, tile};
+use super::frame::HtmlPage;
+use super::table::Column::{Badge, Gauge, Name, Number, Word};
+use super::table::{row, table};
+use super::{health, jobs};
+use crate::names::{name, plain, prose};
 use crate::text::{count, number, size};
 
-pub fn cluster(status: &ClusterStatus, census: JobCounts, latest: &[JsonEncoded<JobReport>]) -> HtmlPage {
+pub fn cluster(
+    status: &ClusterStatus,
+    scheduler: &SchedulerStatus,
+    census: JobCounts,
+    latest: &[ListedJob],
+) -> HtmlPage {
     let mut racks = BTreeMap::<_, Vec<_>>::new();
     for node in &status.nodes {
         racks.entry((node.node.rack.len(), &node.node.rack)).or_default().push(node);
     }
+    let problems = health::problems(status);
+    let all_jobs = html! { span { (jobs::state_counts(census)) } a href="/jobs" { "All jobs" } };
     let content = html! {
-        div.title { h1 { "Cluster" } (health_badge(status)) }
-        p.subtitle { "Led by " (status.leader) " · Chunkmill " (env!("CARGO_PKG_VERSION")) }
-        @if status.health.missing > 0 {
-            p.alert.bad {
-                "No live node holds " (count(status.health.missing, "chunk")) ". Start the dead nodes; "
-                code { "dfs fsck" } " names the files."
-            }
-        }
-        @if status.health.safe_mode {
-            p.alert.warn {
-                "The master started from a backup or an old copy, and deletes nothing. See " code { "chunkmill kept" }
-                ", then run " code { "chunkmill release" } "."
-            }
-        }
+        div.title { h1 { "Cluster" } (health::badge(&problems)) }
+        p.subtitle { "Led by " (name(&status.leader)) " · Chunkmill " (env!("CARGO_PKG_VERSION")) }
+        (health::alerts(&problems))
         (tiles(status, racks.len()))
-        (card("Jobs", html! { (jobs::state_counts(census)) a href="/jobs" { "All jobs" } }, jobs::list(latest)))
+        (card("Jobs", all_jobs, jobs::list(latest, scheduler)))
         @if racks.is_empty() { (card("Nodes", "", empty("No node has joined yet."))) }
-        div.columns { @for ((_, name), nodes) in racks { (rack(name, &nodes)) } }
+        div.columns { @for ((_, name), nodes) in racks { (rack(name, &nodes, scheduler)) } }
         div.columns { (masters(status)) (settings(status)) }
     };
     HtmlPage::new("Cluster", "Cluster", content)
 }
 
-fn bad_disks(node: &NodeStatus) -> impl Iterator<Item = &DiskStatus> {
-    node.disks.iter().filter(|disk| disk.state != DiskState::Good)
-}
-
-fn health_badge(ClusterStatus { health, nodes, masters, other_releases, .. }: &ClusterStatus) -> Markup {
-    if !other_releases.is_empty() {
-        badge("bad", "mixed releases")
-    } else if health.missing > 0 {
-        badge("bad", "data missing")
-    } else if !nodes.iter().any(|node| node.live) {
-        badge("bad", "no node is up")
-    } else if health.under_replicated > 0 {
-        badge("warn", "too few copies")
-    } else if nodes.iter().any(|node| !node.live && node.state != NodeState::Drained)
-        || masters.iter().any(|master| !master.up)
-    {
-        badge("warn", "a member is down")
-    } else if nodes.iter().filter(|node| node.live).flat_map(bad_disks).next().is_some()
-        || masters.iter().any(|master| master.problem.is_some())
-    {
-        badge("warn", "a disk is at fault")
-    } else if !health.complete {
-        badge("busy", "gathering reports")
-    } else {
-        badge("good", "healthy")
-    }
-}
-
-fn tiles(ClusterStatus { nodes, space, health, .. }: &ClusterStatus, racks: usize) -> Markup {
+fn tiles(ClusterStatus { masters, nodes, space, health, .. }: &ClusterStatus, racks: usize) -> Markup {
     let live = || nodes.iter().filter(|node| node.live);
     let sum = |bytes: fn(&NodeStatus) -> u64| live().map(bytes).fold(0, u64::saturating_add);
     let (used, free) = (sum(|node| node.used_bytes), sum(|node| node.free_bytes));
-    let aside = format!("{} of trash, {} of scratch", size(space.trash.bytes), size(space.scratch.bytes));
+    let aside = html! { (size(space.trash.bytes)) " of trash" br; (size(space.scratch.bytes)) " of scratch" };
+    let masters_up = masters.iter().filter(|master| master.up).count();
     html! {
         div.tiles {
+            (tile("Masters up", html! { (masters_up) small { " / " (masters.len()) } }, format!("{} needed", masters.len() / 2 + 1)))
             (tile("Nodes up", html! { (live().count()) small { " / " (nodes.len()) } }, count(racks as u64, "rack")))
             (tile("Disk used", size(used), html! { (fullness(used, free)) (size(free)) " free" }))
             (tile("Stored", size(space.files.bytes), aside))
             (tile("Files", number(space.files.files), count(health.chunks, "chunk")))
             (tile("Repair backlog", number(health.under_replicated), html! {
-                "chunks short of copies; " (number(health.missing)) " missing"
+                "chunks short of copies" br; (number(health.missing)) " missing"
             }))
         }
     }
@@ -95,61 +68,58 @@ fn fullness(used: u64, free: u64) -> Markup {
 fn disks(node: &NodeStatus) -> Markup {
     html! {
         div.disks { @for disk in &node.disks {
-            div title={ (disk.path) ": " (disk.state) ", " (size(disk.used_bytes)) " used, " (size(disk.free_bytes)) " free" } {
+            div title={ (plain(&disk.path)) ": " (disk.state) ", " (size(disk.used_bytes)) " used, " (size(disk.free_bytes)) " free" } {
                 @if disk.state == DiskState::Failed { (meter("failed", 1, 1)) } @else { (fullness(disk.used_bytes, disk.free_bytes)) }
             }
         } }
     }
 }
 
-fn rack(name: &str, nodes: &[&NodeStatus]) -> Markup {
-    let rows = html! {
-        @for status in nodes {
-            @let tone = match status.state {
-                NodeState::Up => "good",
-                NodeState::Draining => "busy",
-                NodeState::Drained => "quiet",
-                _ => "bad",
-            };
-            tr {
-                td { b { (status.node.name) } div.faint { (status.node.address) } }
-                td { (badge(tone, status.state.to_string())) }
-                td.n { (status.slots) }
-                td.gauge { (disks(status)) }
-                td.n { (size(status.used_bytes)) }
-                td.n { (size(status.free_bytes)) }
-            }
-            @for disk in bad_disks(status) {
-                tr.more { td.text colspan="6" {
-                    (badge(if disk.state == DiskState::Failed { "bad" } else { "warn" }, html! { "disk " (disk.state) }))
-                    " " samp { (disk.path) } div.faint { (disk.problem.as_deref().unwrap_or_default()) }
-                } }
+fn rack(title: &str, nodes: &[&NodeStatus], scheduler: &SchedulerStatus) -> Markup {
+    let rows = nodes.iter().map(|status| {
+        let tone = match status.state {
+            NodeState::Up => "good",
+            NodeState::Draining => "busy",
+            NodeState::Drained => "quiet",
+            _ => "bad",
+        };
+        let node = html! { b { (name(&status.node.name)) } div.faint { (status.node.address) } };
+        let (state, used, free) =
+            (badge(tone, status.state.to_string()), size(status.used_bytes), size(status.free_bytes));
+        row(&status.node.name, [&node, &state, &status.slots, &disks(status), &used, &free])
+            .with_note(node_note(status, scheduler))
+    });
+    let columns = [Name("Node"), Badge("State"), Number("Slots"), Gauge("Disks"), Number("Used"), Number("Free")];
+    let up = nodes.iter().filter(|node| node.live).count();
+    card(title, format!("{up} of {} up", nodes.len()), table(columns, rows))
+}
+
+fn node_note(status: &NodeStatus, scheduler: &SchedulerStatus) -> Markup {
+    html! {
+        @if let Some(traits) = scheduler.nodes.get(&status.node.name) {
+            @if traits.gpus > 0 { span.chip { (count(traits.gpus.into(), "GPU")) } " " }
+            @if !traits.labels.is_empty() { span.chip { (traits.labels) } }
+        }
+        @for disk in status.disks.iter().filter(|disk| disk.state != DiskState::Good) {
+            div {
+                (badge(if disk.state == DiskState::Failed { "bad" } else { "warn" }, html! { "disk " (disk.state) }))
+                " " samp { (name(&disk.path)) } div.faint { (prose(disk.problem.as_deref().unwrap_or_default())) }
             }
         }
-    };
-    let up = nodes.iter().filter(|node| node.live).count();
-    card(
-        name,
-        format!("{up} of {} up", nodes.len()),
-        table(&["Node", "State", ">Slots", "Disks", ">Used", ">Free"], rows),
-    )
+    }
 }
 
 fn masters(status: &ClusterStatus) -> Markup {
-    let rows = html! {
-        @for master in &status.masters {
-            tr {
-                td { b { (master.name) } }
-                td.faint { (master.address) }
-                td {
-                    @if !master.up { (badge("bad", "down")) }
-                    @else if master.name == status.leader { (badge("busy", "leader")) }
-                    @else { (badge("good", "up")) }
-                }
-            }
-        }
+    let state = |master: &MasterStatus| match master.up {
+        false => badge("bad", "down"),
+        true if master.name == status.leader => badge("busy", "leader"),
+        true => badge("good", "up"),
     };
-    card("Masters", "", table(&["Master", "Address", "State"], rows))
+    let rows = status.masters.iter().map(|master| {
+        let address = html! { span.faint { (master.address) } };
+        row(&master.name, [&html! { b { (name(&master.name)) } }, &address, &state(master)])
+    });
+    card("Masters", "", table([Name("Master"), Word("Address"), Badge("State")], rows))
 }
 
 fn settings(status: &ClusterStatus) -> Markup {

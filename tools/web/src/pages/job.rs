@@ -2,48 +2,63 @@
 
 use chunkmill_mapreduce::{Attempts, JobReport, JobState};
 use chunkmill_mapreduce_master::history::timeline::{Flow, JobTimeline};
-use chunkmill_mapreduce_server::overview::JobView;
+use chunkmill_mapreduce_server::overview::{JobDetails, JobView};
 use chunkmill_streaming::Script;
 use maud::{Markup, html};
 
-use super::components::{card, empty, meter, table, tile};
-use super::{HtmlPage, failures, jobs};
+use super::components::{ROWS, card, empty, meter, path_link, tile};
+use super::frame::HtmlPage;
+use super::table::Column::{Gauge, Name, Number};
+use super::table::{row, table};
+use super::{failures, job_heading};
 use crate::charts;
-use crate::text::{clipped, count, file_address, moment, ms, number, size, span, task_address};
+use crate::names::{name, prose};
+use crate::text::{clipped, count, ms, number, size, span, task_address};
 
 const MAX_INPUTS: usize = 10;
 
-pub fn job(job: &JobView) -> HtmlPage {
-    let report = &job.report;
+pub fn job(JobView { report, details }: &JobView) -> HtmlPage {
     let content = html! {
-        div.title { h1 { (report.name) } (jobs::state(report.state)) }
-        p.subtitle {
-            (report.job) " · submitted by " (report.owner) " at " (moment(&report.submitted)) " · "
-            @if report.state == JobState::Running { "running for " } @else { "took " } (span(ms(report.seconds)))
-        }
-        @if let Some(error) = &report.error {
+        (job_heading::heading(report, details.as_ref().ok(), "Overview"))
+        @if let Some(error) = report.error.as_ref().filter(|_| details.is_ok()) {
             div.alert.bad {
-                pre { (error) }
+                pre { (prose(error)) }
                 @if let Some(task) = &report.failed_task {
-                    a href=(task_address(&report.job, task)) { "Standard error of " (task) }
+                    a href=(task_address(&report.job, task)) { "The input and standard error of " (task) }
                 }
             }
         }
-        @if let Some(what) = &report.waiting_for { p.alert.warn { "Waiting for " (what) "." } }
-        @for warning in &report.warnings { p.alert.warn { (warning) } }
-        (tiles(report))
-        @match &job.timeline {
-            Some(timeline) => (attempt_charts(report, timeline)),
-            None => (card("Timeline", all_tasks(report), empty("No master that is up has a record of this job's attempts."))),
+        @if let Some(what) = &report.waiting_for {
+            p.alert.warn data-key="waiting" { "Waiting for " (what) ". " a href="/queue" { "See the queue" } }
         }
-        div.columns { (partitions(job)) (locality(report)) }
-        (failures::skipped(report))
-        div.columns { (counters(report)) (definition(job)) }
+        @for warning in &report.warnings { p.alert.warn { (prose(warning)) } }
+        (tiles(report, details.is_ok()))
+        @match details {
+            Ok(details) => (whole(report, details)),
+            Err(_) => {
+                (locality(report))
+                p.note {
+                    "Only " (name(&report.owner)) " or an administrator may see this job's paths, counters, tasks and errors."
+                }
+            },
+        }
     };
     HtmlPage::new("Jobs", &report.name, content)
 }
 
-fn tiles(report: &JobReport) -> Markup {
+fn whole(report: &JobReport, details: &JobDetails) -> Markup {
+    html! {
+        @match &details.timeline {
+            Some(timeline) => (attempt_charts(report, timeline)),
+            None => (card("Timeline", "", empty("No master that is up has a record of this job's attempts."))),
+        }
+        div.columns data-key="partitions" { (partitions(report, details)) (locality(report)) }
+        (failures::skipped(report))
+        div.columns data-key="counters" { (counters(report)) (definition(report, details)) }
+    }
+}
+
+fn tiles(report: &JobReport, has_counters: bool) -> Markup {
     let progress = |label, class, done: u32, all: u32| {
         tile(label, html! { (number(done)) small { " / " (number(all)) } }, meter(class, done.into(), all.into()))
     };
@@ -52,21 +67,21 @@ fn tiles(report: &JobReport) -> Markup {
         tile(label, size(flow.read(&report.counters)), count(records, "record"))
     };
     let Attempts { failed, lost, backup, preempted, .. } = report.attempts;
-    let extra: u64 = [failed, lost, backup, preempted].into_iter().map(u64::from).sum();
+    let counts = [(failed, "failed"), (lost, "lost"), (backup, "backup"), (preempted, "preempted")];
+    let extra: u64 = counts.iter().map(|&(count, _)| u64::from(count)).sum();
+    let kinds = Vec::from_iter(counts.iter().filter(|it| it.0 > 0).map(|(count, kind)| format!("{count}\u{a0}{kind}")));
     html! {
         div.tiles {
             (progress("Maps", "map", report.maps_done, report.maps))
             (progress("Reduces", "reduce", report.reduces_done, report.reduces))
-            (flow("Input", Flow::Input, "map_input_records"))
-            (flow("Shuffled", Flow::Shuffle, "reduce_input_records"))
-            (flow("Output", Flow::Output, "output_records"))
-            (tile("Extra attempts", number(extra), format!("{failed} failed · {lost} lost · {backup} backup · {preempted} preempted")))
+            @if has_counters {
+                (flow("Input", Flow::Input, "map_input_records"))
+                (flow("Shuffled", Flow::Shuffle, "reduce_input_records"))
+                (flow("Output", Flow::Output, "output_records"))
+            }
+            (tile("Extra attempts", number(extra), kinds.join(" · ")))
         }
     }
-}
-
-fn all_tasks(report: &JobReport) -> Markup {
-    html! { a href={ "/jobs/" (report.job) "/tasks" } { "All tasks and their output" } }
 }
 
 fn attempt_charts(report: &JobReport, timeline: &JobTimeline) -> Markup {
@@ -76,8 +91,10 @@ fn attempt_charts(report: &JobReport, timeline: &JobTimeline) -> Markup {
         @if let Some(resumed_ms) = timeline.resumed_ms {
             p.alert.warn { "A new leader took this job over after " (span(resumed_ms)) ", so the charts may lack earlier attempts." }
         }
-        div.columns.thirds { @for flow in Flow::ALL { (rate(timeline, flow, length_ms)) } }
-        (card("Timeline", all_tasks(report), html! {
+        @if Flow::ALL.into_iter().any(|flow| timeline.rates.of(flow).any(|bytes| bytes > 0)) {
+            div.columns.thirds data-key="rates" { @for flow in Flow::ALL { (rate(timeline, flow, length_ms)) } }
+        }
+        (card("Timeline", "", html! {
             @if timeline.chart.lanes.is_empty() { (empty("No attempt has started.")) }
             @else { (charts::timeline(&report.job, &timeline.chart, length_ms)) }
         }))
@@ -98,7 +115,7 @@ fn rate(timeline: &JobTimeline, flow: Flow, length_ms: u64) -> Markup {
     card(title, format!("peak {}/s", size(peak)), charts::rate(class, &rates, step_ms, length_ms))
 }
 
-fn partitions(JobView { report, timeline, .. }: &JobView) -> Markup {
+fn partitions(report: &JobReport, JobDetails { timeline, .. }: &JobDetails) -> Markup {
     let sizes = timeline.as_ref().map_or(&[][..], |timeline| &timeline.partitions);
     let known = || sizes.iter().flatten().copied();
     let Some(largest) = known().max() else {
@@ -112,7 +129,7 @@ fn partitions(JobView { report, timeline, .. }: &JobView) -> Markup {
         @if let Some(skew) = report.skew.as_ref().filter(|skew| !skew.keys.is_empty()) {
             p.note {
                 "Heaviest keys of partition " (skew.partition) ": "
-                @for (key, records) in &skew.keys { code { (key) } " " (count(*records, "record")) " " }
+                @for (key, records) in &skew.keys { code { (name(key)) } " " (count(*records, "record")) " " }
             }
         }
     };
@@ -123,44 +140,42 @@ fn locality(report: &JobReport) -> Markup {
     let locality = report.locality;
     let places =
         [("On the same node", locality.node), ("In the same rack", locality.rack), ("Farther away", locality.remote)];
-    let rows = html! {
-        @for (place, maps) in places {
-            tr { td { (place) } td.gauge { (meter("map", maps.into(), report.maps_done.into())) } td.n { (number(maps)) } }
-        }
-    };
+    let rows = places
+        .map(|(place, maps)| row(place, [&place, &meter("map", maps.into(), report.maps_done.into()), &number(maps)]));
     let reused =
         html! { @if report.maps_reused > 0 { (count(report.maps_reused.into(), "map")) " kept from an earlier run" } };
-    card("Locality", reused, table(&["The map's input was", "Share", ">Maps"], rows))
+    card("Locality", reused, table([Name("The map's input was"), Gauge("Share"), Number("Maps")], rows))
 }
 
 fn counters(report: &JobReport) -> Markup {
-    let rows = html! {
-        @for (group, values) in &report.counters {
-            @for (name, &value) in values { tr { td.faint.text { (group) } td.text { (name) } td.n { (number(value)) } } }
-        }
-    };
-    card("Counters", "", table(&["Group", "Name", ">Value"], rows))
+    let all = report.counters.iter().flat_map(|(group, values)| values.iter().map(move |value| (group, value)));
+    let rows = all.map(|(group, (counter, &value))| {
+        row(format!("{group} {counter}"), [&html! { span.faint { (name(group)) } }, &name(counter), &number(value)])
+    });
+    let list = table([Name("Group"), Name("Name"), Number("Value")], rows);
+    card("Counters", "", html! { div.scrolls tabindex="0" role="group" aria-label="Counters" { (list) } })
 }
 
-fn definition(JobView { report, spec, .. }: &JobView) -> Markup {
+fn definition(report: &JobReport, JobDetails { spec, .. }: &JobDetails) -> Markup {
     let options = &spec.options;
     let Script { mapper, combiner, reducer, .. } = Script::of(&options.setup).unwrap_or_default();
-    let rows = html! {
-        tr { td.faint { "job" } td.text { (spec.description.name) } }
-        @for (role, command) in [("mapper", mapper), ("combiner", combiner), ("reducer", reducer)] {
-            @if let Some(command) = command { tr { td.faint { (role) } td.text { samp { (clipped(&command)) } } } }
+    let calls = options.workflow.as_ref().and_then(|workflow| workflow.operators.clone());
+    let facts = html! {
+        dt { "job" } dd { (name(&spec.description.name)) }
+        @for (role, code) in [("mapper", mapper), ("combiner", combiner), ("reducer", reducer), ("calls", calls)] {
+            @if let Some(code) = code { dt { (role) } dd { pre { samp { (prose(&clipped(&code))) } } } }
         }
-        @for input in options.inputs.iter().take(MAX_INPUTS) {
-            tr { td.faint { "input" } td.text {
-                @if input.contains(['*', '?', '[', '{']) { (input) } @else { a href=(file_address(input)) { (input) } }
-            } }
+        dt { "input" }
+        dd {
+            @for input in options.inputs.iter().take(MAX_INPUTS) { div { (path_link(input)) } }
+            @if options.inputs.len() > MAX_INPUTS { div.faint { "and " (options.inputs.len() - MAX_INPUTS) " more" } }
         }
-        @if options.inputs.len() > MAX_INPUTS { tr { td {} td.faint { "and " (options.inputs.len() - MAX_INPUTS) " more" } } }
-        tr { td.faint { "output" } td.text {
-            @if report.state == JobState::Succeeded && report.output.starts_with('/') { a href=(file_address(&report.output)) { (report.output) } }
-            @else { (report.output) }
-        } }
-        @for (key, value) in options.setup.params.iter().take(super::ROWS) { tr { td.faint.text { (key) } td.text { (clipped(value)) } } }
+        dt { "output" }
+        dd { @if report.state == JobState::Succeeded { (path_link(&report.output)) } @else { (name(&report.output)) } }
+        @if let Some(priority) = options.priority { dt { "priority" } dd { (priority) } }
+        @if let Some(gpus) = options.gpus { dt { "GPUs" } dd { (gpus) } }
+        @if !options.require.is_empty() { dt { "requires" } dd { (options.require) } }
+        @for (key, value) in options.setup.params.iter().take(ROWS) { dt { (name(key)) } dd { (name(&clipped(value))) } }
     };
-    card("Definition", "", table(&["Option", "Value"], rows))
+    card("Definition", "", html! { dl.facts { (facts) } })
 }

@@ -3,70 +3,40 @@
 mod cluster;
 mod components;
 mod failures;
-mod files;
+mod file;
+mod folder;
+mod frame;
+mod graph;
+mod health;
 mod job;
+mod job_heading;
 mod jobs;
+pub mod notices;
+mod queue;
+mod quotas;
+mod table;
+mod task;
 mod tasks;
 #[cfg(test)]
 mod tests;
 
-use axum::http::StatusCode;
-use axum::response::{Html, IntoResponse, Response};
 pub use cluster::cluster;
-pub use files::{file, folder};
+pub use components::ROWS;
+pub use file::file;
+pub use folder::{FolderSearch, folder};
+pub use frame::{HtmlPage, render_for};
+pub use graph::graph;
 pub use job::job;
-pub use jobs::jobs;
-use maud::{DOCTYPE, Markup, html};
-pub use tasks::{task, tasks};
+pub use jobs::{JobSearch, jobs};
+pub use queue::queue;
+pub use quotas::quotas;
+pub use task::task;
+pub use tasks::tasks;
 
-/// The most rows of a list on one page.
-pub const ROWS: usize = 100;
-const SECTIONS: [(&str, &str); 3] = [("Cluster", "/"), ("Jobs", "/jobs"), ("Files", "/files")];
+/// A page, or the notice that takes its place.
+pub type PageResult = Result<HtmlPage, HtmlPage>;
 
-pub struct HtmlPage {
-    status: StatusCode,
-    html: String,
-}
-
-impl HtmlPage {
-    fn new(section: &str, title: &str, content: Markup) -> Self {
-        let document = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { (title) " · Chunkmill" }
-                    link rel="icon" href="/icon.svg";
-                    link rel="stylesheet" href="/style.css";
-                    script defer src="/refresh.js" {}
-                    noscript { meta http-equiv="refresh" content="5"; }
-                }
-                body {
-                    header {
-                        a.brand href="/" { img src="/icon.svg" alt="" width="22" height="22"; "Chunkmill" }
-                        nav {
-                            @for (name, address) in SECTIONS {
-                                a href=(address) aria-current=[(name == section).then_some("page")] { (name) }
-                            }
-                        }
-                        span #pulse role="status" {}
-                    }
-                    main { (content) }
-                }
-            }
-        };
-        Self { status: StatusCode::OK, html: document.into_string() }
-    }
-}
-
-impl IntoResponse for HtmlPage {
-    fn into_response(self) -> Response {
-        (self.status, Html(self.html)).into_response()
-    }
-}
-
-/// A page that says why there is nothing else to see.
-pub fn notice(status: StatusCode, title: &str, advice: Markup) -> HtmlPage {
-    HtmlPage { status, ..HtmlPage::new("", title, html! { section.notice { h1 { (title) } p { (advice) } } }) }
+/// The scheduler shares the server's thread, so pages are drawn on another.
+pub async fn off_thread(draw: impl FnOnce() -> HtmlPage + Send + 'static) -> PageResult {
+    tokio::task::spawn_blocking(draw).await.map_err(|_| notices::cannot_draw())
 }

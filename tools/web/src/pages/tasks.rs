@@ -1,83 +1,57 @@
-//! A job's attempts, a page of tasks at a time, and what one task printed.
+//! A job's attempts, a page of tasks at a time.
 
-use chunkmill_mapreduce::AttemptLog;
-use chunkmill_mapreduce_master::history::timeline::AttemptState;
-use chunkmill_mapreduce_server::overview::JobView;
+use chunkmill_mapreduce::{AttemptLog, JobReport};
+use chunkmill_mapreduce_server::overview::JobDetails;
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
-use maud::{Markup, html};
+use maud::html;
 
-use super::HtmlPage;
-use super::components::{badge, card, empty, pager, table};
+use super::components::{ROWS, empty, page_links, paged_card, pager};
+use super::frame::HtmlPage;
+use super::table::Column::{Badge, Name, Number, Text, Word};
+use super::table::{row, table};
+use super::{job_heading, task};
+use crate::names::{name, prose};
 use crate::text::{clipped, ms, span, task_address};
 
-pub fn tasks(JobView { report, .. }: &JobView, first: TaskId, attempts: &[AttemptLog]) -> HtmlPage {
+const KINDS: [(TaskKind, &str); 3] =
+    [(TaskKind::Map, "Maps"), (TaskKind::Reduce, "Reduces"), (TaskKind::Plan, "Plan tasks")];
+
+pub fn tasks(report: &JobReport, details: &JobDetails, first: TaskId, attempts: &[AttemptLog]) -> HtmlPage {
     let address = |task: TaskId| format!("/jobs/{}/tasks?from={task}", report.job);
-    let total = match first.kind {
-        TaskKind::Map => report.maps as usize,
-        TaskKind::Reduce => report.reduces as usize,
+    let page = |from: usize| address(TaskId { number: from as u32, ..first });
+    let pages = match first.kind {
+        TaskKind::Map => pager(first.index(), report.maps as usize, page),
+        TaskKind::Reduce => pager(first.index(), report.reduces as usize, page),
         // The report does not count plan tasks, so a full page is assumed to have a next one.
         TaskKind::Plan => {
-            attempts.last().and_then(|log| log.task.parse().ok()).map_or(0, |last: TaskId| last.index() + 2)
+            let (from, last) = (first.index(), attempts.last().and_then(|log| log.task.parse::<TaskId>().ok()));
+            let next = last.map(|last| last.index() + 1).filter(|&next| next == from + ROWS);
+            let starts = [(from > 0).then_some(0), (from > 0).then(|| from.saturating_sub(ROWS)), next, None];
+            page_links("", starts.map(|start| start.map(page)))
         }
     };
-    let rows = html! {
-        @for log in attempts {
-            tr {
-                td { a href=(task_address(&report.job, &log.task)) { (log.task) } }
-                td.n { (log.attempt) }
-                td { (log.node) }
-                td { (outcome(log).0) }
-                td.n { (span(ms(log.seconds))) }
-                td.text.wide { @match outcome(log).1 {
-                    "" => samp { (log.text.trim_end().lines().last().unwrap_or_default()) },
-                    detail => (clipped(detail)),
-                } }
-            }
-        }
-    };
-    let headings = ["Task", ">Attempt", "Node", "Outcome", ">Ran for", "Last words"];
+    let rows = attempts.iter().map(|log| {
+        let link = html! { a href=(task_address(&report.job, &log.task)) { (log.task) } };
+        let (state, detail) = task::outcome(log);
+        let last_words = match (detail, task::printed(log).trim_end().lines().last()) {
+            ("", Some(line)) => html! { samp { (prose(&clipped(line))) } },
+            _ => prose(&clipped(detail)),
+        };
+        let key = format!("{} {} {}", log.task, log.started_ms, log.node);
+        row(key, [&link, &state, &log.attempt, &name(&log.node), &span(ms(log.seconds)), &last_words])
+    });
+    let columns =
+        [Name("Task"), Badge("Outcome"), Number("Attempt"), Word("Node"), Number("Ran for"), Text("Last words")];
     let list =
-        if attempts.is_empty() { empty("No attempt of these tasks is on record.") } else { table(&headings, rows) };
+        if attempts.is_empty() { empty("No attempt of these tasks is on record.") } else { table(columns, rows) };
     let content = html! {
-        div.title { h1 { a href={ "/jobs/" (report.job) } { (report.name) } span.faint { " / " } "tasks" } }
-        nav.tabs {
-            @for of in [TaskKind::Map, TaskKind::Reduce, TaskKind::Plan] {
-                a href=(address(TaskId { kind: of, number: 0 })) aria-current=[(of == first.kind).then_some("page")] { (of.word()) }
+        (job_heading::heading(report, Some(details), "Tasks"))
+        nav.kinds aria-label="Kinds of task" {
+            @for (kind, label) in KINDS {
+                a href=(address(TaskId { kind, number: 0 })) aria-current=[(kind == first.kind).then_some("page")] { (label) }
             }
         }
-        (card("Attempts", pager(first.index(), total, |from| address(TaskId { number: from as u32, ..first })), list))
+        (paged_card("Attempts", &pages, list))
     };
     HtmlPage::new("Jobs", &format!("Tasks of {}", report.name), content)
-}
-
-pub fn task(JobView { report, timeline, .. }: &JobView, task: TaskId, attempts: &[AttemptLog]) -> HtmlPage {
-    let lanes = timeline.iter().flat_map(|timeline| &timeline.chart.lanes);
-    let lost =
-        lanes.filter(|(_, lane)| lane.bars.iter().any(|bar| bar.task == task && bar.state == AttemptState::Lost));
-    let content = html! {
-        div.title { h1 { a href={ "/jobs/" (report.job) } { (report.name) } span.faint { " / " } (task) } }
-        p.subtitle { "The end of each attempt's standard error" }
-        @for (node, _) in lost { p.alert.warn { "An attempt was lost with " (node) ", and so was what it printed." } }
-        @if attempts.is_empty() { (card("Attempts", "", empty("No attempt of this task is on record."))) }
-        @for log in attempts {
-            @let (state, detail) = outcome(log);
-            (card(&format!("Attempt {} on {}", log.attempt, log.node), html! { span { (span(ms(log.seconds))) } (state) }, html! {
-                @if !detail.is_empty() { p.note { (detail) } }
-                @if log.text.is_empty() { (empty("It printed nothing.")) } @else { pre.log { (log.text) } }
-            }))
-        }
-    };
-    HtmlPage::new("Jobs", &format!("{task} of {}", report.name), content)
-}
-
-/// The outcome's first word as a badge, and the rest.
-fn outcome(log: &AttemptLog) -> (Markup, &str) {
-    let (word, detail) = log.outcome.split_once(": ").unwrap_or((&log.outcome, ""));
-    let tone = match word {
-        "succeeded" => "good",
-        "running" => "busy",
-        "failed" => "bad",
-        _ => "quiet",
-    };
-    (badge(tone, word), detail)
 }

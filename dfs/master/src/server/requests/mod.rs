@@ -8,4 +8,5 @@ mod maintenance;
 pub(crate) mod membership;
 mod metadata;
 mod scratch_holders;
+mod snapshots;
 mod tickets;
