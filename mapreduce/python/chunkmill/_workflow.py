@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import secrets
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +17,7 @@ MAX_NEEDS = 1000
 
 class Workflow:
     def __init__(self) -> None:
-        self._run = secrets.randbits(64)
+        self._run = int.from_bytes(os.urandom(8))
         self._program = _text(os.path.basename(getattr(sys.modules.get("__main__"), "__file__", None) or "interactive"))
         self._numbers = itertools.count(1)
         # By output folder, the step that last wrote it.

@@ -33,8 +33,7 @@ pub fn file(file: &FileDescription, from: usize, holders: &[Vec<Arc<NodeAddress>
         p.subtitle { "Modified " (time(file.modified)) }
         div.tiles {
             (tile("Size", size(file.length), count(file.length, "byte")))
-            (tile("Chunks", number(file.extents.len() as u64), ""))
-            (tile("Copies asked for", file.replicas, ""))
+            (tile("Chunks", number(file.extents.len() as u64), format!("copies asked for: {}", file.replicas)))
         }
         (paged_card("Placement", &pages, chunks))
     };

@@ -74,7 +74,7 @@ pub fn problems(status: &ClusterStatus) -> Vec<Problem> {
         "too few copies",
         html! {
             "There are too few copies of " (count(health.under_replicated, "chunk"))
-            ". More are made as soon as enough nodes have room."
+            ". Those of a dead node are rebuilt after " code { "repair-after" } "."
         },
     );
     check(

@@ -16,7 +16,7 @@ pub fn heading(report: &JobReport, details: Option<&JobDetails>, current: &str) 
     html! {
         div.title { h1 { (name(&report.name)) } (jobs::state(report.state, report.waiting_for.is_some())) }
         p.subtitle {
-            span { (report.job) " · submitted by " (name(&report.owner)) " at " (moment(&report.submitted)) } " · "
+            span { (report.job) " · submitted by " (name(&report.owner)) " at " time datetime=(report.submitted) { (moment(&report.submitted)) } } " · "
             span { @if report.state == JobState::Running { "running for " } @else { "took " } (span(ms(report.seconds))) }
             @if let Some(workflow) = workflow { br; (origin(workflow)) }
         }
