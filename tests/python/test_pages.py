@@ -24,7 +24,7 @@ def test_the_jobs_of_a_program_are_one_graph_and_each_names_its_line(tmp_path):
         program = """
             words = mill.read_text("/in").flat_map(str.split).persist()
             words.map(str.upper).write_text("/upper", name="shouting")
-            other = mill.read_text("/upper/part-*").map(str.lower).persist()
+            other = mill.read_text("/upp*/part-*").map(str.lower).persist()
             print(words.union(other).distinct().count())
         """
         assert cluster.python(program) == "2"

@@ -1,5 +1,7 @@
 """Notes on each of a mill's jobs which others it reads from, so that the status pages can draw them as one graph."""
 
+import fnmatch
+import glob
 import itertools
 import os
 import sys
@@ -28,6 +30,8 @@ class Workflow:
         step, source = str(next(self._numbers)), stage.source
         paths = [*(source.paths if isinstance(source, Files) else ()), *(folder.path for folder in stage.folders)]
         needs = {self._writers[it] for path in paths for it in _with_parents(path) if it in self._writers}
+        for pattern in (it for path in paths for it in _with_parents(path) if glob.has_magic(it)):
+            needs.update(self._writers[it] for it in fnmatch.filter(list(self._writers), pattern))
         self._writers[output.rstrip("/")] = step
         nodes = [source if isinstance(source, Files) else None, *stage.map, stage.shuffle, *stage.reduce]
         return {

@@ -107,25 +107,25 @@ impl Overview {
     }
 
     /// Every member may list all jobs, so these are no secret.
-    pub fn census(&self) -> JobCounts {
-        let mut census = JobCounts::default();
+    pub fn job_counts(&self) -> JobCounts {
+        let mut counts = JobCounts::default();
         self.master.log().peek(|cluster| {
             for record in cluster.jobs.all() {
                 match record.outcome() {
-                    Some(JobOutcome::Succeeded) => census.succeeded += 1,
-                    Some(JobOutcome::Failed { .. }) => census.failed += 1,
-                    Some(_) => census.killed += 1,
+                    Some(JobOutcome::Succeeded) => counts.succeeded += 1,
+                    Some(JobOutcome::Failed { .. }) => counts.failed += 1,
+                    Some(_) => counts.killed += 1,
                     None => {
                         let (results, maps) = (&record.results, record.maps().unwrap_or(0));
-                        census.running += 1;
-                        census.maps_left += u64::from(maps.saturating_sub(results.maps_done()));
-                        census.reduces_left += u64::from(record.plan.reducers)
+                        counts.running += 1;
+                        counts.maps_left += u64::from(maps.saturating_sub(results.maps_done()));
+                        counts.reduces_left += u64::from(record.plan.reducers)
                             .saturating_sub(results.committed_attempts(TaskKind::Reduce).count() as u64);
                     }
                 }
             }
         });
-        census
+        counts
     }
 
     /// The number of jobs that match, and some of them: the running ones and then the others, each newest first.

@@ -15,11 +15,13 @@ pub struct WorkflowCache(Mutex<HashMap<JobId, Option<Arc<Workflow>>>>);
 impl WorkflowCache {
     /// The jobs of the same owner and run as this one, oldest first. It blocks.
     pub fn jobs_with<'a>(&self, table: &'a JobTable, job: &JobRecord) -> Vec<(&'a JobRecord, Arc<Workflow>)> {
-        let mut parsed = lock(&self.0);
-        parsed.retain(|&id, _| table.get(id).is_some());
-        let mut workflow_of = |record: &JobRecord| {
-            let parse = || JobSpec::of(record).ok()?.options.workflow.map(Arc::new);
-            parsed.entry(record.id).or_insert_with(parse).clone()
+        lock(&self.0).retain(|&id, _| table.get(id).is_some());
+        let workflow_of = |record: &JobRecord| {
+            let known = lock(&self.0).get(&record.id).cloned();
+            known.unwrap_or_else(|| {
+                let parsed = JobSpec::of(record).ok().and_then(|spec| spec.options.workflow).map(Arc::new);
+                lock(&self.0).entry(record.id).or_insert(parsed).clone()
+            })
         };
         let Some(run) = workflow_of(job).map(|workflow| workflow.run) else { return Vec::new() };
         let owned = table.all().filter(|record| record.plan.owner == job.plan.owner);

@@ -7,6 +7,7 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use chunkmill_common::identity::Identity;
+use chunkmill_dfs_master::RequestClass;
 
 use crate::pages::{self, notices};
 use crate::session::{self, Session};
@@ -20,16 +21,22 @@ pub async fn authorize(State(context): State<Arc<MasterContext>>, mut request: R
     let Some(session) = relayed.or_else(|| Session::of(&request, &context.key)) else {
         return notices::needs_token("chunkmill status").render(None);
     };
-    if let Err(refusal) = context.identify(&session.visitor) {
-        return notices::shut_out(refusal).render(None);
-    }
+    let member = match context.identify(&session.visitor) {
+        Ok(member) => member,
+        Err(refusal) => return notices::shut_out(refusal).render(None),
+    };
     request.extensions_mut().insert(session.visitor.clone());
     let answer = async {
-        if context.leads() {
+        let Ok(leading) = context.leading() else {
+            return point_to_leader(&context, &session.visitor, session::page_of(request.uri())).await;
+        };
+        let permit = leading.admit(&member, RequestClass::Page).await;
+        // Work on other threads cannot be cancelled, so it keeps its permit even if the visitor leaves.
+        let drawing = tokio::spawn(async move {
+            let _permit = permit;
             next.run(request).await
-        } else {
-            point_to_leader(&context, &session.visitor, session::page_of(request.uri())).await
-        }
+        });
+        drawing.await.unwrap_or_else(|_| notices::cannot_draw().into_response())
     };
     let response =
         tokio::time::timeout(PAGE_WAIT, answer).await.unwrap_or_else(|_| notices::no_leader().into_response());

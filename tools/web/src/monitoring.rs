@@ -41,7 +41,7 @@ pub fn of_master(context: Arc<MasterContext>, token: Option<String>) -> Router {
                 context.name(),
                 context.leads(),
                 applied,
-                status.map(|status| (status, context.jobs.census(), quotas())),
+                status.map(|status| (status, context.jobs.job_counts(), quotas())),
             )
         }
     };

@@ -20,6 +20,8 @@ pub enum RequestClass {
     Bulk,
     /// It plans a job, which may take minutes.
     Planning,
+    /// It draws a status page, and makes requests of the other classes for that.
+    Page,
 }
 
 impl RequestClass {
@@ -28,7 +30,7 @@ impl RequestClass {
             // Enough for one member to fill the log's batches.
             Self::Small => 256,
             Self::Bulk => 8,
-            Self::Planning => 4,
+            Self::Planning | Self::Page => 4,
         }
     }
 }
@@ -39,7 +41,7 @@ pub struct AdmissionPermit {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-/// The queues of one term as leader. There are at most three for each member.
+/// The queues of one term as leader. There is at most one of each class for each member.
 #[derive(Default)]
 pub(crate) struct Admission(Mutex<HashMap<(String, RequestClass), Arc<Semaphore>>>);
 

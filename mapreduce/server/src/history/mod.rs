@@ -79,13 +79,14 @@ impl JobHistory {
         self.store.read(read).unwrap_or_default()
     }
 
-    /// It stops early rather than outgrow a page.
+    /// It stops early rather than outgrow a page. A single task's latest attempts come first, since they say most.
     pub fn attempts_in(&self, job: JobId, range: AttemptRange) -> Vec<AttemptLog> {
         let end = TaskId { number: range.first.number.saturating_add(range.tasks), ..range.first };
         let keys = prefix(job, Some(range.first))..prefix(job, Some(end));
         let read = |trees: &HistoryTrees| {
             let (mut logs, mut bytes) = (Vec::new(), 0);
-            for value in trees.attempts.range(keys).values().map_while(Result::ok) {
+            let mut values = trees.attempts.range(keys).values();
+            while let Some(Ok(value)) = if range.tasks == 1 { values.next_back() } else { values.next() } {
                 let Ok(mut log) = serde_json::from_slice::<AttemptLog>(&value) else { continue };
                 let cut = log.text.ceil_char_boundary(log.text.len().saturating_sub(range.text_bytes));
                 log.text = log.text.split_off(cut);

@@ -129,7 +129,7 @@ impl TestMaster {
     }
 
     /// The job's tasks are listed too.
-    fn submit_for(
+    pub fn submit_for(
         &self,
         owner: &str,
         output: &str,

@@ -6,3 +6,4 @@ mod harness;
 mod publication;
 mod replay_and_reuse;
 mod submission;
+mod workflows;

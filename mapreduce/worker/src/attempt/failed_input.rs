@@ -6,6 +6,14 @@ use chunkmill_task::protocol::{Fault, Phase, Position, RecordPreview};
 use super::run_result::RunError;
 use crate::context::AttemptContext;
 
+/// A preview comes from the job's own program, which may not have kept it short.
+const MAX_PATH_BYTES: usize = 8 << 10;
+const MAX_RECORD_BYTES: usize = 1 << 10;
+
+fn start_of(text: &str, most_bytes: usize) -> String {
+    text[..text.floor_char_boundary(most_bytes)].to_owned()
+}
+
 /// Nothing if no one file is known to be the cause. `proven` says that the code fails on exactly the record at the
 /// position.
 pub fn find(
@@ -23,8 +31,8 @@ pub fn find(
         }
         _ if !error.may_be_user_code() => return None,
         (_, Some(RecordPreview { path, offset, line, text })) => {
-            (input.file, input.offset) = (path.clone(), Some(*offset));
-            (input.line, input.record) = (*line, Some(text.clone()));
+            (input.file, input.offset) = (start_of(path, MAX_PATH_BYTES), Some(*offset));
+            (input.line, input.record) = (*line, Some(start_of(text, MAX_RECORD_BYTES)));
         }
         (_, None) => {
             let is_by_file = attempt.description.spec.options.each_file.is_some();

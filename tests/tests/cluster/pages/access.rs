@@ -77,6 +77,9 @@ fn users_see_what_their_commands_show_until_their_rights_change() {
         }
         visitor.get("/jobs?q=zebra-2").expect(200, &["job-2-"]);
     }
+    for (state, shown, hidden) in [("failed", "job-2-", "job-1-"), ("succeeded", "job-1-", "job-2-")] {
+        assert!(!ada.get(&format!("/jobs?owner=me&state={state}")).expect(200, &[shown]).body.contains(hidden));
+    }
     ada.get("/files?path=/home/bob").expect(403, &[]);
     sees_only_what_bob_may(&bob);
     sees_only_what_bob_may(&bob_by_proxy);
@@ -105,4 +108,14 @@ fn users_see_what_their_commands_show_until_their_rights_change() {
         }
     }
     assert_eq!(quotas_in(&scrape_as(&bob_url)), [false, false]);
+}
+
+#[test]
+fn a_tasks_page_shows_its_last_attempt_however_much_the_earlier_ones_printed() {
+    let cluster = Cluster::start("--nodes 1 --set replicas=1");
+    cluster.put("/in", "bad\n");
+    let mapper = "yes noise | head -c 300000 >&2; ! grep -q bad";
+    let job = ["run", "--mapper", mapper, "--max-attempts", "10", "--input", "/in", "--output", "/out"];
+    cluster.mapreduce(job).fails("failed 10 times");
+    Visitor::arrive(&web_address(&cluster)).get("/jobs/1/tasks/map-0").expect(200, &["Attempt 9 on", "<dt>Record"]);
 }

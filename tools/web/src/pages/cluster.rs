@@ -18,7 +18,7 @@ use crate::text::{count, number, size};
 pub fn cluster(
     status: &ClusterStatus,
     scheduler: &SchedulerStatus,
-    census: JobCounts,
+    counts: JobCounts,
     latest: &[ListedJob],
 ) -> HtmlPage {
     let mut racks = BTreeMap::<_, Vec<_>>::new();
@@ -26,7 +26,7 @@ pub fn cluster(
         racks.entry((node.node.rack.len(), &node.node.rack)).or_default().push(node);
     }
     let problems = health::problems(status);
-    let all_jobs = html! { span { (jobs::state_counts(census)) } a href="/jobs" { "All jobs" } };
+    let all_jobs = html! { span { (jobs::state_counts(counts)) } a href="/jobs" { "All jobs" } };
     let content = html! {
         div.title { h1 { "Cluster" } (health::badge(&problems)) }
         p.subtitle { "Led by " (name(&status.leader)) " · Chunkmill " (env!("CARGO_PKG_VERSION")) }

@@ -41,7 +41,7 @@ impl JobSearch {
 
 /// `total` jobs match the search, and `jobs` are those on this page.
 pub fn jobs(
-    census: JobCounts,
+    counts: JobCounts,
     search: &JobSearch,
     total: usize,
     jobs: &[ListedJob],
@@ -59,7 +59,7 @@ pub fn jobs(
     };
     let content = html! {
         div.title { h1 { "Jobs" } }
-        p.subtitle { (state_counts(census)) }
+        p.subtitle { (state_counts(counts)) }
         (search_form("/jobs", "Name, id, user or output", q, choices))
         (paged_card("Running, then newest first", &pager(*from, total, page), found))
     };

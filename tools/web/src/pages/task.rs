@@ -17,12 +17,13 @@ pub fn task(report: &JobReport, details: &JobDetails, task: TaskId, attempts: &[
     let lanes = details.timeline.iter().flat_map(|timeline| &timeline.chart.lanes);
     let lost =
         lanes.filter(|(_, lane)| lane.bars.iter().any(|bar| bar.task == task && bar.state == AttemptState::Lost));
-    let failed = attempts.iter().rev().filter(|log| log.outcome.starts_with("failed"));
+    let mut failed = attempts.iter().rev().filter(|log| log.outcome.starts_with("failed"));
     // Only the last attempt searches for the record, and a backup may have started after it.
-    let telling = failed.min_by_key(|log| log.failed_input.as_ref().is_none_or(|input| input.record.is_none()));
+    let has_record = |log: &&AttemptLog| log.failed_input.as_ref().is_some_and(|input| input.record.is_some());
+    let failure = failed.clone().find(has_record).or_else(|| failed.next());
     // The job's error outlives the logs, which stay on one master.
     let job_error = report.error.as_deref().filter(|_| report.failed_task == Some(task.to_string()));
-    let error = match telling {
+    let error = match failure {
         Some(log) => Some(without_repeats(log.error.as_deref().or(job_error).unwrap_or(outcome(log).1), log)),
         None => job_error.map(str::to_owned),
     };
@@ -35,7 +36,7 @@ pub fn task(report: &JobReport, details: &JobDetails, task: TaskId, attempts: &[
     let summary = html! {
         @if let Some(error) = &error { div.alert.(if has_succeeded { "warn" } else { "bad" }) { pre { (prose(error)) } } }
         dl.facts {
-            @if let Some(input) = telling.and_then(|log| log.failed_input.as_ref()) { (failed_input(input)) }
+            @if let Some(input) = failure.and_then(|log| log.failed_input.as_ref()) { (failed_input(input)) }
             (replay(report, task))
         }
     };
@@ -46,7 +47,7 @@ pub fn task(report: &JobReport, details: &JobDetails, task: TaskId, attempts: &[
         (card("Standard error", "the end of it, latest attempt first", html! {
             @if attempts.is_empty() { (empty("No attempt of this task is on record.")) }
             @for (age, log) in attempts.iter().rev().enumerate() {
-                (attempt(log, age == 0 || telling.is_some_and(|telling| std::ptr::eq(telling, log))))
+                (attempt(log, age == 0 || failure.is_some_and(|failure| std::ptr::eq(failure, log))))
             }
         }))
     };

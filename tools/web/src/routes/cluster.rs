@@ -18,8 +18,8 @@ pub async fn cluster(State(context): State<Arc<MasterContext>>, Extension(visito
     let status = context.status().await.ok_or_else(notices::no_leader)?;
     let scheduler = context.jobs.scheduler_status(&visitor).await?;
     let (_, latest) = context.jobs.jobs(&visitor, JobFilter::default(), 0..JOBS_ON_FRONT_PAGE).await?;
-    let census = context.jobs.census();
-    pages::off_thread(move || pages::cluster(&status, &scheduler, census, &latest)).await
+    let counts = context.jobs.job_counts();
+    pages::off_thread(move || pages::cluster(&status, &scheduler, counts, &latest)).await
 }
 
 #[derive(Deserialize)]

@@ -34,8 +34,8 @@ pub async fn jobs(
         ids: None,
     };
     let (total, jobs) = context.jobs.jobs(&visitor, filter, search.from..search.from.saturating_add(ROWS)).await?;
-    let (scheduler, census) = (context.jobs.scheduler_status(&visitor).await?, context.jobs.census());
-    pages::off_thread(move || pages::jobs(census, &search, total, &jobs, &scheduler)).await
+    let (scheduler, counts) = (context.jobs.scheduler_status(&visitor).await?, context.jobs.job_counts());
+    pages::off_thread(move || pages::jobs(counts, &search, total, &jobs, &scheduler)).await
 }
 
 pub async fn job(
