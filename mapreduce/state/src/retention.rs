@@ -10,10 +10,32 @@ use crate::table::forget_inputs;
 use crate::{JobOutcome, JobRecord, JobTable, OutputCommitter, round_robin};
 
 const MAX_FINISHED_JOBS: usize = 1000;
-/// The latest successful job can always be replayed. Earlier ones can while all together stay within these limits.
+/// The latest successful job can always be replayed. Earlier ones can while those together stay within these limits.
 const MAX_KEPT_SUCCESSES: usize = 100;
 const MAX_KEPT_FILES_AND_MAPS: usize = 100_000;
 const MAX_KEPT_SHIPPED_BYTES: u64 = 1 << 30;
+
+/// What the earlier successes that are kept take together.
+#[derive(Default)]
+struct ReplayBudget {
+    jobs: usize,
+    items: usize,
+    bytes: u64,
+}
+
+impl ReplayBudget {
+    /// Adds a job if it fits.
+    fn take(&mut self, items: usize, bytes: u64) -> bool {
+        let with = Self { jobs: self.jobs + 1, items: self.items + items, bytes: self.bytes.saturating_add(bytes) };
+        let fits = with.jobs < MAX_KEPT_SUCCESSES
+            && with.items <= MAX_KEPT_FILES_AND_MAPS
+            && with.bytes <= MAX_KEPT_SHIPPED_BYTES;
+        if fits {
+            *self = with;
+        }
+        fits
+    }
+}
 
 impl JobTable {
     /// `latest` stays, however long ago it began, so that its client can learn how it has ended.
@@ -36,14 +58,13 @@ impl JobTable {
         let has_succeeded =
             |job: &JobId| matches!(self.get(*job).and_then(JobRecord::outcome), Some(JobOutcome::Succeeded));
         let successes = self.most_wanted_first(Some(latest), self.replayable.iter().copied().filter(has_succeeded));
-        let (mut items, mut bytes, mut excess) = (0, 0_u64, Vec::new());
-        for (count, record) in successes.enumerate() {
-            items += record.inputs.files.len() + record.run.map_tasks.splits.len();
-            bytes = record.inputs.shipped.iter().fold(bytes, |sum, file| sum.saturating_add(file.bytes));
-            let fits =
-                count < MAX_KEPT_SUCCESSES && items <= MAX_KEPT_FILES_AND_MAPS && bytes <= MAX_KEPT_SHIPPED_BYTES;
-            excess.extend((count > 0 && !fits).then_some((record.id, record.hold)));
-        }
+        let mut budget = ReplayBudget::default();
+        let is_excess = |record: &&JobRecord| {
+            let items = record.inputs.files.len() + record.run.map_tasks.splits.len();
+            let bytes = record.inputs.shipped.iter().fold(0, |sum: u64, file| sum.saturating_add(file.bytes));
+            record.id != latest && !budget.take(items, bytes)
+        };
+        let excess = Vec::from_iter(successes.filter(is_excess).map(|record| (record.id, record.hold)));
         for (job, hold) in excess {
             tree.close(hold, None);
             self.replayable.remove(&job);
@@ -68,5 +89,17 @@ impl JobTable {
         let mut records = Vec::from_iter(jobs.filter_map(|job| self.get(job)));
         records.sort_by_key(|record| Some(record.id) == latest);
         round_robin(records.into_iter().rev(), |record| &record.plan.owner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_is_too_large_to_keep_takes_no_room_from_the_others() {
+        let mut budget = ReplayBudget::default();
+        let jobs = [(MAX_KEPT_FILES_AND_MAPS + 1, 0), (1, u64::MAX), (MAX_KEPT_FILES_AND_MAPS, 1), (1, 0)];
+        assert_eq!(jobs.map(|(items, bytes)| budget.take(items, bytes)), [false, false, true, false]);
     }
 }

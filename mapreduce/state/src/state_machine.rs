@@ -9,6 +9,7 @@ use chunkmill_dfs_state::{AuditAction, AuditEvent, Change, DfsMachine, DfsPath, 
 use chunkmill_state::codec::{CodecError, Format};
 use chunkmill_state::{Context, Digest, DigestHasher, Machine};
 
+use crate::ids::JobId;
 use crate::submission::check_rights;
 use crate::{Cluster, ClusterAnswer, ClusterCommand, DEFAULT_WEIGHT, JobAnswer, JobOutcome, output_quota, v1};
 
@@ -109,6 +110,7 @@ impl Cluster {
         if let Some(caller) = empties_trash.filter(|_| answer.is_ok()) {
             self.free_ended_jobs_uploads(&caller);
         }
+        let mut last_ended = None;
         if let Some((admin, member)) = narrowed {
             if self.dfs.members().get(&member).is_some_and(|member| member.revoked) {
                 self.weights.change(|weights| weights.remove(&member));
@@ -119,27 +121,31 @@ impl Cluster {
             for job in Vec::from_iter(disallowed.map(|job| job.id)) {
                 self.jobs.end(&mut *self.dfs.namespace_mut(), context, job, JobOutcome::disallowed_by(&admin));
                 self.audit_end(job, Some(&admin));
+                last_ended = Some(job);
             }
         }
         if is_sweep || drops_hold {
-            self.end_jobs_without_output_hold(context);
+            last_ended = self.end_jobs_without_output_hold(context).or(last_ended);
         }
         if is_sweep {
             self.jobs.forget_unheld(|hold| self.dfs.namespace().has_hold(hold));
         }
-        self.jobs.forget_excess_jobs(&mut *self.dfs.namespace_mut(), None);
+        self.jobs.forget_excess_jobs(&mut *self.dfs.namespace_mut(), last_ended);
         answer
     }
 
     /// A job that writes into a hold runs no longer than that lasts, and so ends soon after the client that renews it.
-    fn end_jobs_without_output_hold(&mut self, context: Context) {
+    /// Returns the last that it has ended.
+    fn end_jobs_without_output_hold(&mut self, context: Context) -> Option<JobId> {
         let outputs = self.jobs.running().filter(|job| job.plan.output.starts_with(Place::HOLD_PREFIX));
         let holds = outputs.filter_map(|job| Some((job.id, Place::parse(&job.plan.output).ok()?.hold?)));
-        for (job, hold) in Vec::from_iter(holds.filter(|(_, hold)| !self.dfs.namespace().has_hold(*hold))) {
+        let ended = Vec::from_iter(holds.filter(|(_, hold)| !self.dfs.namespace().has_hold(*hold)));
+        for &(job, hold) in &ended {
             let error = alloc::format!("its output's scratch folder {hold} has expired or was dropped; start again");
             self.jobs.end(&mut *self.dfs.namespace_mut(), context, job, JobOutcome::failure(error));
             self.audit_end(job, None);
         }
+        ended.last().map(|(job, _)| *job)
     }
 
     /// An ended job's uploads are kept for `replay`, and are freed with the trash. A user frees only those of their own

@@ -93,8 +93,7 @@ fn file_of_ended_command(
     let cause = match error {
         RunError::TimedOut(_) => "the command ran past --task-timeout",
         RunError::OverMemoryLimit { .. } => "the command used more than --memory",
-        // A command that was only over its share might do well beside other tasks.
-        RunError::OverSharedLimit(overrun) if overrun.used > overrun.limit => overrun.what_a_command_did(),
+        RunError::OverSharedLimit(overrun) if overrun.is_own_fault() => overrun.what_a_command_did(),
         _ => return None,
     };
     let options = &attempt.description.spec.options;
@@ -141,6 +140,7 @@ fn run_skipping_records(
     loop {
         let next = match &run.outcome {
             Ok(_) => search.on_success(),
+            Err(RunError::OverSharedLimit(overrun)) if !overrun.is_own_fault() => return Ok((run, false)),
             Err(error) if error.may_be_user_code() => search.on_failure(&run.position),
             Err(_) => return Ok((run, false)),
         };

@@ -148,20 +148,22 @@ impl TaskCgroup {
         let happened = |file, event| sum(&text(self.path.join(file)), &[event]) > 0;
         let (Limits { memory_bytes, memory_margin_bytes, is_memory_set, processes, .. }, [memory_name, process_name]) =
             (self.limits, self.limits.setting_names());
-        if happened("memory.events", "oom") && happened("memory.events", "oom_kill") {
-            let (used, setting) = (memory_bytes + memory_margin_bytes, is_memory_set.then_some(memory_name));
-            return Some(Overrun { resource: Resource::Memory, used, share: None, limit: memory_bytes, setting });
-        }
-        // The event also counts refusals for the limit of a cgroup above.
-        let peak = happened("pids.events", "max").then(|| number(self.path.join("pids.peak")).unwrap_or(processes + 1));
-        let (resource, setting) = (Resource::Processes, Some(process_name));
-        peak.filter(|&peak| peak > processes).map(|used| Overrun {
+        let overrun = |resource, used, limit, setting| Overrun {
             resource,
             used,
             share: None,
-            limit: processes,
+            limit,
             setting,
-        })
+            is_shortage: false,
+        };
+        if happened("memory.events", "oom") && happened("memory.events", "oom_kill") {
+            let (used, setting) = (memory_bytes + memory_margin_bytes, is_memory_set.then_some(memory_name));
+            return Some(overrun(Resource::Memory, used, memory_bytes, setting));
+        }
+        // The event also counts refusals for the limit of a cgroup above. Before Linux 6.1 there is no peak to tell them
+        // apart, and only the watchdog finds a task at fault.
+        let peak = happened("pids.events", "max").then(|| number(self.path.join("pids.peak")))??;
+        (peak > processes).then(|| overrun(Resource::Processes, peak, processes, Some(process_name)))
     }
 }
 

@@ -106,11 +106,21 @@ impl Machine {
         let [total, available, swap, free_swap] =
             ["MemTotal", "MemAvailable", "SwapTotal", "SwapFree"].map(|name| sum(&statistics, &[name]));
         let used = (total + swap).saturating_sub(available + free_swap);
-        let available = if total == 0 { u64::MAX } else { available + free_swap };
+        let available = if total == 0 { u64::MAX } else { available + free_swap + self.zfs_cache_bytes() };
         let machine = Supply::new(used, available, memory_reserve(self.memory_bytes));
         self.memory_cgroups.iter().fold(machine, |supply, cgroup| {
             supply.within_cgroup(cgroup.available_bytes(free_swap), memory_reserve(cgroup.limit_bytes))
         })
+    }
+
+    /// What ZFS gives back when memory is needed. The kernel does not count that as available.
+    fn zfs_cache_bytes(&self) -> u64 {
+        let statistics = text(self.proc.join("spl/kstat/zfs/arcstats"));
+        let value = |name: &str| {
+            let line = statistics.lines().find(|line| line.split(' ').next() == Some(name))?;
+            line.split_ascii_whitespace().next_back()?.parse::<u64>().ok()
+        };
+        value("size").unwrap_or(0).saturating_sub(value("c_min").unwrap_or(0))
     }
 
     /// Also returns how many run or wait for a core.
@@ -187,6 +197,14 @@ mod tests {
         let full = "MemTotal: 10485760 kB\nMemAvailable: 0 kB\nSwapTotal: 2097152 kB\nSwapFree: 1048576 kB\n";
         let (_files, swapping) = machine(&[("proc/meminfo", full.to_owned())]);
         assert_eq!((swapping.memory().used, swapping.memory().spare), (11_264 * MIB, 512 * MIB as i64));
+    }
+
+    #[test]
+    fn the_cache_of_zfs_is_available_down_to_its_least_size() {
+        let statistics =
+            format!("name type data\nc_min   4   {}\nsize   4   {}\nhdr_size   4   7\n", mib(300), mib(2300));
+        let (_files, machine) = machine(&[("proc/spl/kstat/zfs/arcstats", statistics)]);
+        assert_eq!(machine.memory().spare, (6144 + 2000 - 512) * MIB as i64);
     }
 
     #[test]

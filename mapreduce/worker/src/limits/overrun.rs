@@ -21,9 +21,16 @@ pub struct Overrun {
     pub limit: u64,
     /// What changes the limit. It is absent if the machine has no more to spare.
     pub setting: Option<&'static str>,
+    /// The limit is only what the machine could spare at that moment.
+    pub is_shortage: bool,
 }
 
 impl Overrun {
+    /// Otherwise the task might do well beside other tasks and programs, so nothing in its input may be skipped for this.
+    pub fn is_own_fault(&self) -> bool {
+        !self.is_shortage && self.used > self.limit
+    }
+
     /// For the list of the files that `--each-file` has skipped.
     pub fn what_a_command_did(&self) -> &'static str {
         match self.resource {
@@ -58,5 +65,19 @@ impl fmt::Display for Overrun {
             Some(setting) => write!(out, "\n{remedy}, or raise {setting}."),
             None => write!(out, ", which is all that the machine can spare\n{remedy}."),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_is_at_fault_only_if_it_alone_passes_a_fixed_limit() {
+        let is_own_fault = |(used, is_shortage)| {
+            Overrun { resource: Resource::Memory, used, share: None, limit: 10, setting: None, is_shortage }
+                .is_own_fault()
+        };
+        assert_eq!([(11, false), (9, false), (11, true)].map(is_own_fault), [true, false, false]);
     }
 }

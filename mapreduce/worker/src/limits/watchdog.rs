@@ -30,6 +30,9 @@ const CROWD_PER_CORE: u64 = 32;
 /// Returns when the list has been dropped.
 pub fn run(limits: Limits, list: &Weak<WatchList>) {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    // In a container too, the count of running threads is that of the whole machine.
+    // SAFETY: it only reads a number.
+    let host_cores = cores.max(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(0) as u64);
     let (mut machine, mut found) = (Machine::find(), Instant::now());
     let [mut memory, mut processes] = [Resource::Memory, Resource::Processes].map(|it| Guard::new(it, limits));
     let mut fewest_processes = machine.processes().0.used;
@@ -49,7 +52,7 @@ pub fn run(limits: Limits, list: &Weak<WatchList>) {
         let has_grown = process_supply.used > fewest_processes + FEW_PROCESSES.max(fewest_processes / 4);
         // Thousands of running processes would leave this thread so little CPU time that counting them took minutes.
         let mut stopped = Vec::new();
-        if running > CROWD_PER_CORE * cores && (has_grown || checks_processes || checks_memory) {
+        if running > CROWD_PER_CORE * host_cores && (has_grown || checks_processes || checks_memory) {
             fewest_processes = process_supply.used;
             stopped.extend(tasks.iter().filter(|task| !task.cgroup.as_ref().is_some_and(TaskCgroup::shares_cpu)));
         }
@@ -140,21 +143,26 @@ impl Guard {
             (None, None) => return false,
         };
         // An idle process that has ended its last run but is not dropped yet holds nothing.
-        if tasks.iter().zip(&usages).filter(|(task, used)| **used > 0 && task.kill(None)).count() > 0 {
+        let mut has_killed = false;
+        for (task, used) in tasks.iter().zip(&usages) {
+            has_killed |= *used > 0 && task.kill_if_idle();
+        }
+        if has_killed {
             return true;
         }
-        let claims = tasks.iter().zip(&usages).map(|(task, used)| self.claim(task, *used, setting.is_none()));
+        let is_shortage = setting.is_none();
+        let claims = tasks.iter().zip(&usages).map(|(task, used)| self.claim(task, *used, is_shortage));
         let Some((index, share)) = furthest_over_share(limit, &Vec::from_iter(claims)) else { return false };
         let (resource, used) = (self.resource, usages[index]);
-        if let Some(supply) = shortage.filter(|_| setting.is_none())
+        if let Some(supply) = shortage.filter(|_| is_shortage)
             && self.short_since.is_some_and(|since| since.elapsed() < RELIEF_TIME)
             && largest_foreign_task(resource, supply.is_of_cgroup) > used
         {
             return false;
         }
-        let overrun = Overrun { resource, used, share: (share < limit).then_some(share), limit, setting };
+        let overrun = Overrun { resource, used, share: (share < limit).then_some(share), limit, setting, is_shortage };
         tracing::warn!(folder = %tasks[index].folder.display(), ?overrun, "a task is killed for passing a limit");
-        tasks[index].kill(Some(overrun))
+        tasks[index].kill_for(overrun)
     }
 
     /// When it `is_shortage` of the whole machine, other programs may be the cause, and a small task is not blamed.

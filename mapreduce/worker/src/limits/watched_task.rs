@@ -60,10 +60,18 @@ impl WatchedTask {
         self.cgroup.as_ref()?.overrun()
     }
 
-    /// Without a reason, it kills only a process that is idle. Returns whether it has killed.
-    pub(super) fn kill(&self, reason: Option<Overrun>) -> bool {
+    /// Returns false if it has been killed already.
+    pub(super) fn kill_for(&self, overrun: Overrun) -> bool {
+        self.kill_if(Some(overrun), |state| !matches!(state, TaskState::Killed(_)))
+    }
+
+    pub(super) fn kill_if_idle(&self) -> bool {
+        self.kill_if(None, |state| matches!(state, TaskState::Idle))
+    }
+
+    fn kill_if(&self, reason: Option<Overrun>, applies: impl FnOnce(TaskState) -> bool) -> bool {
         let mut state = self.state();
-        if !matches!((*state, reason), (TaskState::Idle, _) | (TaskState::Running, Some(_))) {
+        if !applies(*state) {
             return false;
         }
         *state = TaskState::Killed(reason);

@@ -91,10 +91,16 @@ impl GroupTable<'_> {
         let combines = 100 * self.rows >= MIN_ROWS_PER_100_GROUPS * self.groups.count();
         context.in_engine(|| self.drain(sink))?;
         if !combines && self.limit_bytes > SMALL_TABLE_BYTES {
-            (self.groups, self.accumulators.values, self.limit_bytes) =
-                (GroupNumbers::default(), Vec::new(), SMALL_TABLE_BYTES);
+            self.switch_to_small_table();
         }
         Ok(())
+    }
+
+    /// The table must be empty.
+    fn switch_to_small_table(&mut self) {
+        self.groups = GroupNumbers::default();
+        self.accumulators.values = Vec::new();
+        self.limit_bytes = SMALL_TABLE_BYTES;
     }
 
     fn add_accumulators(&mut self) {
