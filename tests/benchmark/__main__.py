@@ -56,9 +56,10 @@ def options() -> argparse.Namespace:
 
 def build() -> Path:
     say("building")
-    command = ["cargo", "build", "--release", "--locked", "--workspace", "--lib", "--bins", "--message-format=json"]
-    built = [json.loads(line).get("executable") for line in run(command, cwd=REPOSITORY).splitlines()]
-    return Path(next(filter(None, built))).parent
+    command = ["cargo", "build", "--release", "--locked", "--workspace", "--lib", "--bins", "--example=wordcount"]
+    messages = run([*command, "--message-format=json"], cwd=REPOSITORY).splitlines()
+    built = [Path(path) for line in messages if (path := json.loads(line).get("executable"))]
+    return next(path.parent for path in built if path.name == "mapreduce")
 
 
 def conditions(size: int, rounds: int) -> str:

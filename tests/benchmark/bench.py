@@ -15,6 +15,8 @@ from install import DRIVERS, Peers
 from processes import CORES, Command, checksum, run, shell
 from timing import Side, warm
 
+QUERY_ENGINES = ["DuckDB", "chDB", "Polars"]
+
 
 @dataclass
 class Bench:
@@ -34,6 +36,10 @@ class Bench:
         self.stack.callback(cluster.down)
         cluster.up()
         return cluster
+
+    def ethernet_cluster(self) -> Cluster:
+        """One whose packets have the size that an ordinary Ethernet allows."""
+        return self.cluster(env={"CHUNKMILL_MAX_PACKET": "1452"})
 
     @property
     def output(self) -> Path:
@@ -57,8 +63,8 @@ class Bench:
 
     def peer_command(self, peer: str, job: str, source: Path, pattern: str = "", output: str = "") -> Command:
         driver: Command
-        if peer == "DuckDB":
-            driver = [self.peers.python("duckdb"), DRIVERS / "duckdb_jobs.py"]
+        if peer in QUERY_ENGINES:
+            driver = [self.peers.python(peer.lower()), DRIVERS / f"{peer.lower()}_jobs.py"]
         elif peer == "Spark":
             driver = [self.peers.python("pyspark"), DRIVERS / "spark_jobs.py"]
         elif peer == "Hadoop":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -46,6 +47,12 @@ class Amount:
 
 
 Figure = Speed | Cost | Amount
+
+
+def beside_fastest(work: str, ours: list[Times], theirs: list[Times]) -> Iterator[Figure]:
+    fastest = min(theirs, key=lambda times: times.median)
+    yield from (Speed(work, times, fastest) for times in ours)
+    yield from (Amount("the slower peers", f"{work}, {it.name}", it.median, "s") for it in theirs if it is not fastest)
 
 
 @dataclass

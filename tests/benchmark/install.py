@@ -13,6 +13,7 @@ from processes import run, say
 DRIVERS = Path(__file__).resolve().parent / "peers"
 
 VERSIONS = {
+    "chdb": "4.6.0",
     "duckdb": "2.0.1",
     "pyspark": "4.3.0",
     "daft": "0.7.26",

@@ -1,6 +1,6 @@
 //! The `wordcount` job: writes `word TAB count` for each word.
 
-use chunkmill_job::{Block, Combiner, Emitter, Job, Output, Record, Result, Setup, Values, words};
+use chunkmill_job::{Combiner, Emitter, Job, Output, Record, Result, Setup, Values, words};
 
 pub struct WordCount;
 
@@ -16,11 +16,6 @@ impl Job for WordCount {
 
     fn map(&mut self, line: Record, out: &mut Emitter<Self>) -> Result {
         words(&line).for_each(|word| out.emit(word, 1));
-        Ok(())
-    }
-
-    fn map_block(&mut self, lines: Block, out: &mut Emitter<Self>) -> Result {
-        words(&lines).for_each(|word| out.emit(word, 1));
         Ok(())
     }
 

@@ -8,17 +8,26 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import Bench
-from figures import Figure, Speed
+from bench import QUERY_ENGINES, Bench
+from figures import Figure, Speed, beside_fastest
 from install import DRIVERS
 from processes import CORES, Command, checksum, say, served, shell
 from timing import Side, in_turn
 
 
-def race(bench: Bench, work: str, job: Command, source: Path, ordered: bool, peer: Side) -> Iterator[Figure]:
-    sides = [peer, bench.local(job, source, ordered), bench.cluster().job("cluster", job, source, ordered)]
-    theirs, *ours = in_turn(sides, bench.rounds)
-    return (Speed(work, times, theirs) for times in ours)
+def race(bench: Bench, work: str, job: Command, source: Path, ordered: bool, *peers: Side) -> Iterator[Figure]:
+    """Beside the fastest of the peers."""
+    sides = [bench.local(job, source, ordered), bench.ethernet_cluster().job("cluster", job, source, ordered)]
+    here, there, *theirs = in_turn([*sides, *peers], bench.rounds)
+    return beside_fastest(work, [here, there], theirs)
+
+
+def query_engines(bench: Bench, job: str, source: Path, pattern: str = "") -> list[Side]:
+    return [bench.peer(peer, job, source, pattern) for peer in QUERY_ENGINES]
+
+
+def taught_wordcount(bench: Bench) -> Command:
+    return ["--program", bench.programs / "examples/wordcount"]
 
 
 def rare_word(text: Path) -> str:
@@ -28,23 +37,23 @@ def rare_word(text: Path) -> str:
 
 
 def wordcount(bench: Bench) -> Iterator[Figure]:
-    """Word count beside DuckDB."""
+    """The word count that the manual teaches, beside the fastest of DuckDB, chDB and Polars."""
     text = bench.data.generated("text", bench.size)
-    return race(bench, "word count", ["wordcount"], text, False, bench.peer("DuckDB", "wordcount", text))
+    return race(bench, "word count", taught_wordcount(bench), text, False, *query_engines(bench, "wordcount", text))
 
 
 def sort(bench: Bench) -> Iterator[Figure]:
-    """Sort beside DuckDB."""
+    """Sort beside the fastest of DuckDB, chDB and Polars."""
     records = bench.data.generated("records", bench.size)
-    return race(bench, "sort", ["sort"], records, True, bench.peer("DuckDB", "sort", records))
+    return race(bench, "sort", ["sort"], records, True, *query_engines(bench, "sort", records))
 
 
 def grep(bench: Bench) -> Iterator[Figure]:
-    """A search for a rare string beside GNU grep."""
+    """A search for a rare string beside the fastest of GNU grep, DuckDB, chDB and Polars."""
     text = bench.data.generated("text", bench.size)
     word = rare_word(text)
-    peer = bench.peer("GNU grep", "grep", text, word)
-    return race(bench, "grep", ["grep", "--param", f"pattern={word}"], text, False, peer)
+    peers = [bench.peer("GNU grep", "grep", text, word), *query_engines(bench, "grep", text, word)]
+    return race(bench, "grep", ["grep", "--param", f"pattern={word}"], text, False, *peers)
 
 
 def latency(bench: Bench) -> Iterator[Figure]:
@@ -63,7 +72,9 @@ def latency(bench: Bench) -> Iterator[Figure]:
     for _ in range(20):
         spark.work()
         spark.after()
-    theirs, ours = in_turn([spark, bench.cluster().job("cluster", ["wordcount"], text, False)], 5 * bench.rounds)
+    theirs, ours = in_turn(
+        [spark, bench.ethernet_cluster().job("cluster", ["wordcount"], text, False)], 5 * bench.rounds
+    )
     yield Speed("a 1 KB job", ours, theirs)
 
 
@@ -89,15 +100,13 @@ def python_filter(bench: Bench) -> Iterator[Figure]:
 
 
 def other_peers(bench: Bench) -> Iterator[Figure]:
-    """Word count, sort and grep beside the slower peers."""
+    """Word count and sort beside Spark, Hadoop and GNU sort."""
     text, records = bench.data.generated("text", bench.size), bench.data.generated("records", bench.size)
-    word = rare_word(text)
     races = [
-        ("word count", ["wordcount"], text, ["Spark", "Hadoop"]),
-        ("sort", ["sort"], records, ["GNU sort", "Spark", "Hadoop"]),
-        ("grep", ["grep", "--param", f"pattern={word}"], text, ["DuckDB"]),
+        ("word count", "wordcount", taught_wordcount(bench), text, ["Spark", "Hadoop"]),
+        ("sort", "sort", ["sort"], records, ["GNU sort", "Spark", "Hadoop"]),
     ]
-    for work, job, source, peers in races:
-        sides = [bench.peer(peer, job[0], source, word) for peer in peers]
-        ours, *theirs = in_turn([bench.local(job, source, job == ["sort"]), *sides], bench.rounds)
+    for work, name, job, source, peers in races:
+        sides = [bench.peer(peer, name, source) for peer in peers]
+        ours, *theirs = in_turn([bench.local(job, source, name == "sort"), *sides], bench.rounds)
         yield from (Speed(work, ours, times) for times in theirs)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench import Bench
 from cluster import Cluster
-from figures import Amount, Figure, Speed
+from figures import Amount, Figure, beside_fastest
 from install import DRIVERS
 from processes import CORES, Command, Failure, largest_process_bytes, run, served, shell, unshare
 from timing import Side, Times, in_turn, warm
@@ -125,11 +125,7 @@ def python(bench: Bench) -> Iterator[Figure]:
             theirs.append(ray)
         else:
             yield Amount("the slower peers", f"{title}, Ray Data: stopped after", ray_limit_seconds(bench), "s")
-        fastest = min(theirs, key=lambda times: times.median)
-        yield from (Speed(title, ours, fastest) for ours in (here, there))
-        yield from (
-            Amount("the slower peers", f"{title}, {it.name}", it.median, "s") for it in theirs if it is not fastest
-        )
+        yield from beside_fastest(title, [here, there], theirs)
 
 
 def large_python(bench: Bench) -> Iterator[Figure]:

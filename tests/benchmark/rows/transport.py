@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import Bench
-from figures import Amount, Cost, Figure, Speed
+from figures import Amount, Cost, Figure, beside_fastest
 from install import DRIVERS
 from processes import checksum, served, unshare
 from timing import Side, in_turn, warm
@@ -32,21 +32,21 @@ def peer_store(bench: Bench, name: str, installed: Path, source: Path) -> tuple[
 
 def store(bench: Bench) -> Iterator[Figure]:
     """`dfs put` and `dfs cat` beside MooseFS and SeaweedFS."""
-    source, cluster = bench.data.generated("records", bench.size), bench.cluster()
+    source, cluster = bench.data.generated("records", bench.size), bench.ethernet_cluster()
     installed = {"MooseFS": bench.peers.moosefs(), "SeaweedFS": bench.peers.conda("seaweedfs")}
     puts, gets = zip(*(peer_store(bench, name, folder, source) for name, folder in installed.items()), strict=True)
     expected = [checksum(["cat", source])] * 3
     ours, *theirs = in_turn([cluster.put("cluster", source), *puts], bench.rounds, expected)
-    yield from (Speed("`dfs put`", ours, times) for times in theirs)
+    yield from beside_fastest("`dfs put`", [ours], theirs)
     ours, *theirs = in_turn([cluster.cat("cluster", source), *gets], bench.rounds, expected)
-    yield from (Speed("`dfs cat`", ours, times) for times in theirs)
+    yield from beside_fastest("`dfs cat`", [ours], theirs)
 
 
 def packets(bench: Bench) -> Iterator[Figure]:
     """Put, get and sort with the packets of an ordinary Ethernet."""
     source = bench.data.generated("records", bench.size)
     clusters = {
-        "1,452-byte packets": bench.cluster(env={"CHUNKMILL_MAX_PACKET": "1452"}),
+        "1,452-byte packets": bench.ethernet_cluster(),
         "loopback's packets": bench.cluster(),
     }
     works = {
