@@ -230,6 +230,12 @@ impl Overview {
         logs
     }
 
+    /// The task's attempts that other masters saw while they led.
+    pub(super) async fn attempts_elsewhere(&self, job: JobId, task: TaskId) -> impl Iterator<Item = AttemptLog> {
+        let range = AttemptRange { first: task, tasks: 1, text_bytes: usize::MAX };
+        self.ask_others(job, Some(range)).await.flat_map(|other| other.1.into_inner())
+    }
+
     /// Writes the history out, before the process ends.
     pub fn close(&self) {
         self.history.close();

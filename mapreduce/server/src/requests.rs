@@ -48,7 +48,15 @@ pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built
     tokio::spawn(exit_on_panic("the scheduler", lead));
 
     let overview = Overview::new(master.clone(), endpoint.clone(), history.clone(), inbox.clone());
-    let server = Arc::new(JobServer { master: master.clone(), history, inbox, built_ins, sessions, keyring });
+    let server = Arc::new(JobServer {
+        master: master.clone(),
+        history,
+        overview: overview.clone(),
+        inbox,
+        built_ins,
+        sessions,
+        keyring,
+    });
     let for_links = server.clone();
     endpoint.serve_leader_streams::<WorkerService, _>(move |caller: Caller, mut node, offer| {
         let (coordinator, elsewhere) = (for_links.inbox.borrow().clone(), for_links.master.log().not_leader());
@@ -77,6 +85,7 @@ pub fn serve(master: &Master<Cluster>, endpoint: &Endpoint, folder: &Path, built
 struct JobServer {
     master: Master<Cluster>,
     history: Arc<JobHistory>,
+    overview: Overview,
     inbox: Inbox,
     built_ins: fn() -> JobRegistry,
     sessions: Sessions,
@@ -358,7 +367,12 @@ impl JobServer {
 
     async fn logs(&self, job: JobId, task: Option<TaskId>, after: Option<Vec<u8>>) -> Result<JobResponse, Unanswered> {
         let (_, running) = self.live_report(job).await?;
-        let (mut logs, next) = self.history.page(job, task, after);
+        let mut logs = Vec::new();
+        if let Some(task) = task.filter(|_| after.is_none()) {
+            logs.extend(self.overview.attempts_elsewhere(job, task).await);
+        }
+        let (own, next) = self.history.page(job, task, after);
+        logs.extend(own);
         if next.is_none() {
             let name = task.map(|task| task.to_string());
             let wanted = running.into_iter().filter(|log| name.as_ref().is_none_or(|name| log.task == *name));

@@ -6,7 +6,7 @@ use chunkmill_common::identity::Role;
 use chunkmill_common::rpc::Release;
 use chunkmill_common::shell::quote;
 use chunkmill_common::units::{count, size};
-use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, Health, MetadataCopy};
+use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, MetadataCopy};
 use chunkmill_dfs_client::ConnectionExt;
 use chunkmill_mapreduce_client::ClientExt;
 use chunkmill_mapreduce_protocol::scheduler_status::SchedulerStatus;
@@ -98,7 +98,7 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<PagesL
     );
     let rows = [
         ("Cluster", format!("{} ({})", cluster.folder.display(), cluster.reason)),
-        ("Health", mixed_releases(status).unwrap_or_else(|| health(&status.health))),
+        ("Health", mixed_releases(status).unwrap_or_else(|| health(status))),
         ("Stored", stored),
         ("Metadata", describe_copies(&status.metadata_copies)),
         ("Settings", settings.join(" ")),
@@ -128,10 +128,12 @@ fn state(status: &ClusterStatus, name: &str, state: impl ToString) -> String {
     other.map_or(state.to_string(), |other| format!("runs {}", other.release))
 }
 
-fn health(health: &Health) -> String {
+fn health(status: &ClusterStatus) -> String {
+    let (health, masters_down) = (&status.health, status.masters.iter().filter(|master| !master.up).count());
     let chunks = count(health.chunks, "chunk");
     let mut text = match (health.missing, health.under_replicated) {
-        (0, 0) if health.complete => format!("good: {chunks}, all fully replicated"),
+        (0, 0) if health.complete && masters_down == 0 => format!("good: {chunks}, all fully replicated"),
+        (0, 0) if health.complete => format!("{chunks}, all fully replicated"),
         (0, 0) => format!("{chunks}; the leader is still gathering the nodes' reports"),
         (0, few) => format!("{chunks}, {few} with too few copies"),
         (missing, few) => format!(
@@ -139,6 +141,9 @@ fn health(health: &Health) -> String {
              belong to the trash or to scratch, which \"dfs df\" shows"
         ),
     };
+    if masters_down > 0 {
+        text = format!("{} DOWN; {text}", count(masters_down as u64, "master"));
+    }
     if health.safe_mode {
         text += "; nothing is deleted until \"chunkmill release\" (see \"chunkmill kept\")";
     }

@@ -33,9 +33,11 @@ pub fn progress(report: &JobReport) -> String {
 pub fn summary(report: &JobReport) -> String {
     let JobReport { job, state, output, .. } = report;
     let (name, time) = (name(report), elapsed(report.seconds));
+    // Another user's output may be hidden.
+    let with_output = |words: &str| if output.is_empty() { String::new() } else { format!("{words} {output}") };
     let headline = match state {
-        JobState::Running => format!("{job} ({name}) has been running for {time}, to write {output}"),
-        JobState::Succeeded => format!("{job} ({name}) succeeded in {time} and wrote {output}"),
+        JobState::Running => format!("{job} ({name}) has been running for {time}{}", with_output(", to write")),
+        JobState::Succeeded => format!("{job} ({name}) succeeded in {time}{}", with_output(" and wrote")),
         JobState::Killed => format!("{job} ({name}) was killed after {time}"),
         _ => format!("{job} ({name}) {state} after {time}"),
     };

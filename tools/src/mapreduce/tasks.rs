@@ -27,12 +27,19 @@ impl LogsArgs {
     pub async fn run(self, cluster: &ClusterOption) -> anyhow::Result<()> {
         let (_, job) = Runner::of_job(cluster, &self.job)?;
         let mut logs = job.logs(self.task.as_deref()).await?;
-        if let (Some(task), []) = (&self.task, logs.as_slice()) {
-            let tasks = summary::tasks(&job.report().await?);
-            bail!("{} has no attempt of {task}; it has run {tasks}, numbered from 0", self.job);
+        if let Some(task) = &self.task {
+            logs.sort_by_key(|log| log.started_ms);
+            if logs.is_empty() {
+                let tasks = summary::tasks(&job.report().await?);
+                bail!("no attempt of {task} is on record; {} has run {tasks}, numbered from 0", self.job);
+            }
         }
         if self.json {
             return print_json(&logs);
+        }
+        if logs.is_empty() {
+            note(format_args!("no attempt of {} is on record; if an earlier leader ran it, name a task", self.job));
+            return Ok(());
         }
         logs.retain(|log| self.task.is_some() || !log.text.is_empty() || log.outcome != "succeeded");
         if logs.is_empty() {

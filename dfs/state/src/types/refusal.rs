@@ -148,7 +148,7 @@ pub enum Refusal {
     TooManyQuotas(usize),
     /// In bytes, counting one replica of each file.
     #[error(
-        "the scratch space of {member} would be exceeded: their unfinished uploads, running jobs and intermediate \
+        "the scratch space of {member} would be exceeded: their unfinished uploads, jobs and intermediate \
          results use {} of the {} that the free space allows, and this needs at least {} more; see \"dfs df\", end \
          some of them or run \"dfs trash empty\", or ask an administrator for a larger quota",
         bytesize::ByteSize(*.used),

@@ -1,6 +1,6 @@
 //! A user's pages show what that user's commands would, and nothing more.
 
-use chunkmill_tests::Cluster;
+use chunkmill_tests::{Cluster, Signal, wait_until};
 
 use super::http::{Visitor, get, scrape_as, split};
 use super::{add_user_with_home, start_proxy, web_address};
@@ -117,5 +117,21 @@ fn a_tasks_page_shows_its_last_attempt_however_much_the_earlier_ones_printed() {
     let mapper = "yes noise | head -c 300000 >&2; ! grep -q bad";
     let job = ["run", "--mapper", mapper, "--max-attempts", "10", "--input", "/in", "--output", "/out"];
     cluster.mapreduce(job).fails("failed 10 times");
-    Visitor::arrive(&web_address(&cluster)).get("/jobs/1/tasks/map-0").expect(200, &["Attempt 9 on", "<dt>Record"]);
+    let visitor = Visitor::arrive(&web_address(&cluster));
+    visitor.get("/jobs/1/tasks/map-0").expect(200, &["Attempt 9 on", "<dt>Record"]);
+    visitor.get("/jobs/1/tasks/map-1").expect(404, &["has no map-00001"]);
+}
+
+#[test]
+fn the_command_and_the_page_show_what_a_task_printed_under_an_earlier_leader() {
+    let cluster = Cluster::start("--masters 3 --nodes 1 --set replicas=1");
+    cluster.put("/in", "x\n");
+    cluster.mapreduce(["run", "--mapper", "echo noted >&2", "--input", "/in", "--output", "/out"]).succeeds();
+    let first = cluster.leader();
+    cluster.signal(&first, Signal::STOP);
+    wait_until("another master leads", || cluster.leader() != first);
+    cluster.signal(&first, Signal::CONT);
+    wait_until("the command has it", || cluster.mapreduce(["logs", "1", "map-0"]).outcome().text().contains("noted"));
+    let visitor = Visitor::arrive(&web_address(&cluster));
+    wait_until("the page has it", || visitor.get("/jobs/1/tasks/map-0").body.contains("<samp>noted"));
 }

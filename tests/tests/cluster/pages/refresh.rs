@@ -104,6 +104,7 @@ fn a_dead_master_and_a_cluster_out_of_reach_are_obvious() {
     cluster.kill(&first);
     browser.wait_for_text("#health.bad", "a master is down");
     browser.wait_for_text(".alert.bad", &format!("{first} is down"));
+    assert!(cluster.chunkmill(["status"]).succeeds().text().contains("1 master DOWN"));
 
     browser.open(&web_address(&cluster));
     browser.wait_for_text("#health.bad", "a master is down");

@@ -62,7 +62,7 @@ pub fn graph(
     let pages = pager(from, steps.len(), |from| format!("/jobs/{}/graph?from={from}", report.job));
     let content = html! {
         (job_heading::heading(report, Some(details), "Graph"))
-        (paged_card(&format!("This run of {}", clipped(&title)), &pages, list))
+        (paged_card(&clipped(&title), &pages, list))
     };
     HtmlPage::new("Jobs", &format!("Graph of {}", clipped(&title)), content)
 }

@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, State};
 use chunkmill_common::identity::Identity;
 use chunkmill_mapreduce_server::AttemptRange;
 use chunkmill_mapreduce_server::overview::{JobFilter, JobView, OverviewError};
-use chunkmill_mapreduce_state::ids::TaskId;
+use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use serde::Deserialize;
 
 use crate::MasterContext;
@@ -82,10 +82,14 @@ pub async fn task(
     Extension(visitor): Extension<Identity>,
     Path((name, task)): Path<(String, String)>,
 ) -> PageResult {
-    let task = task.parse().map_err(notices::not_found)?;
+    let task: TaskId = task.parse().map_err(notices::not_found)?;
     let JobView { report, details } = context.jobs.job(&visitor, &name).await?;
     let details = details.map_err(OverviewError::from)?;
     let attempts =
         context.jobs.attempts(&details, AttemptRange { first: task, tasks: 1, text_bytes: usize::MAX }).await;
+    let tasks = if task.kind == TaskKind::Reduce { report.reduces } else { report.maps };
+    if attempts.is_empty() && task.number >= tasks {
+        return Err(notices::not_found(format!("{} has no {task}.", report.job)));
+    }
     pages::off_thread(move || pages::task(&report, &details, task, &attempts)).await
 }
