@@ -31,7 +31,7 @@ def size(text: str) -> int:
 
 
 def options() -> argparse.Namespace:
-    rows = "".join(f"\n  {name:15}{row.__doc__}" for name, row in ROWS.items())
+    rows = "".join(f"\n  {name:20}{row.__doc__}" for name, row in ROWS.items())
     parser = argparse.ArgumentParser(
         "python3 tests/benchmark",
         description=__doc__,

@@ -3,6 +3,7 @@
 //! Everything in the harness blocks, has a deadline, and panics with what the programs printed.
 
 pub mod many_files;
+pub mod python;
 pub mod simulation;
 
 mod cluster;

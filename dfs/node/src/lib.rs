@@ -16,6 +16,7 @@ mod scrubber;
 mod store;
 mod transfer;
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -24,14 +25,13 @@ use chunkmill_common::rpc::{Endpoint, Masters};
 use chunkmill_common::task::{OwnedTask, lock};
 use chunkmill_dfs_client::{Client, ConnectionExt};
 use chunkmill_dfs_protocol::short_circuit::{LocalReplica, LocalReplicas};
-use chunkmill_dfs_protocol::status::DiskUsage;
 use chunkmill_dfs_protocol::{NodeAdmission, NodeInfo, OriginTableProtocol, RewriteProtocol};
 use chunkmill_dfs_state::{ChunkId, NodeAddress, Settings};
 use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
-use self::store::ReplicaStore;
+use self::store::{JobUsage, ReplicaStore};
 
 pub use self::config::StorageNodeConfig;
 pub use self::disk::data_disk::LABEL_FILE as DISK_LABEL_FILE;
@@ -56,7 +56,7 @@ struct NodeContext {
     slots: u32,
     memory_bytes: u64,
     /// What the worker has last said of its own files.
-    job_usage: Mutex<DiskUsage>,
+    job_usage: Mutex<JobUsage>,
     store: Arc<ReplicaStore>,
     client: Client,
     settings: watch::Sender<Option<Settings>>,
@@ -185,10 +185,22 @@ impl Node {
         lock(&self.shared.heard_until).is_some_and(|until| Instant::now() < until)
     }
 
-    /// Tells the node, for the status, what running jobs and kept map outputs take in its folder.
-    pub fn set_job_space(&self, job_bytes: u64, kept_bytes: u64) {
-        let mut usage = lock(&self.shared.job_usage);
-        (usage.job_bytes, usage.kept_bytes) = (job_bytes, kept_bytes);
+    /// Tells the node, for the status, what running jobs and kept map outputs take, and how much of that is in the
+    /// node's own folder.
+    pub fn set_job_space(&self, job_bytes: u64, kept_bytes: u64, own_folder_bytes: u64) {
+        *lock(&self.shared.job_usage) = JobUsage { job_bytes, kept_bytes, own_folder_bytes };
+    }
+
+    /// The folders of the data disks that have not failed and do not hang.
+    pub fn working_disks(&self) -> impl Iterator<Item = &Path> {
+        let disks = self.shared.store.disks.iter();
+        disks.filter(|disk| disk.id().is_some() && !disk.watchdog.is_hung()).map(|disk| disk.root.as_path())
+    }
+
+    /// The folder of the data disk that a replica would go to now.
+    pub fn choose_disk(&self) -> Option<&Path> {
+        let disk = &self.shared.store.disks[self.shared.store.choose_disk().ok()?];
+        (!disk.watchdog.is_stalled()).then_some(&disk.root)
     }
 
     /// What a heartbeat would say now.

@@ -259,6 +259,7 @@ pub fn worker_config(folder: PathBuf, kept: PathBuf) -> Result<WorkerConfig, Err
         labels: Labels::default(),
         folder,
         kept,
+        data_disks: None,
         built_ins,
         confiner: None,
         limiter,

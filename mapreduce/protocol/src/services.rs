@@ -13,7 +13,7 @@ use chunkmill_mapreduce_state::hold::Pin;
 use chunkmill_mapreduce_state::ids::{JobId, MapOutputId, TaskId};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_task::job_registry::JobRegistry;
-use chunkmill_task::protocol::{Description, Fault};
+use chunkmill_task::protocol::{Description, Fault, Segment};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{JobServiceError, SpecError};
@@ -181,7 +181,8 @@ impl Protocol for WorkerService {
     type Response = ();
 }
 
-/// From a worker to another. The answer is a `Vec<Option<Segment>>`, one for each name, and then their bytes.
+/// From a worker to another. The answer is the [`FoundSegments`], and then their bytes in blocks, each after a
+/// [`BlockHeader`].
 pub struct ShuffleService;
 
 impl Protocol for ShuffleService {
@@ -198,8 +199,20 @@ pub struct FetchRequest {
     pub job: JobId,
     pub partition: u32,
     pub names: Vec<MapOutputId>,
+    /// As far as the reducer knows. The worker then merges the outputs that it has left.
+    pub maps_have_ended: bool,
     /// The job's [`JobDescription::shuffle_ticket`].
     pub ticket: Mac,
+}
+
+/// The segments in the order in which they are sent, each with its position among the request's names.
+pub type FoundSegments = Vec<(u32, Segment)>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BlockHeader {
+    pub bytes: u32,
+    /// If it is less than `bytes`, the block is compressed with LZ4.
+    pub sent_bytes: u32,
 }
 
 /// The format of the payload that a worker puts on its node's heartbeats: a `Vec<AttemptProgress>`.

@@ -7,6 +7,7 @@ use chunkmill_mapreduce_protocol::labels::Labels;
 use chunkmill_mapreduce_state::ids::TaskId;
 
 use crate::confinement::Confiner;
+use crate::disks::DataDisks;
 use crate::gpus::Gpu;
 use crate::limits::TaskLimiter;
 use crate::process::Console;
@@ -22,6 +23,8 @@ pub struct WorkerConfig {
     pub folder: PathBuf,
     /// The folder for the map outputs of incremental jobs. It is on the same file system as `folder`.
     pub kept: PathBuf,
+    /// Absent where the worker has only its own folder.
+    pub data_disks: Option<Arc<dyn DataDisks>>,
     /// The program that holds the built-in jobs.
     pub built_ins: PathBuf,
     /// Absent where the tasks are the user's own, as under `--local`.

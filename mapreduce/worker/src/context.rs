@@ -13,11 +13,13 @@ use chunkmill_task::protocol::{Phase, Position};
 use crate::attempt_control::AttemptControl;
 use crate::config::WorkerConfig;
 use crate::disk_reserve::DiskReserve;
+use crate::disks::Disks;
 use crate::gpus::{GpuLease, GpuPool};
 use crate::job_files::PackageStore;
 use crate::load::EndedAttempts;
 use crate::map_outputs::MapOutputStore;
 use crate::scratch::ScratchFolder;
+use crate::shuffle::SegmentSource;
 use crate::state::{OpenJob, WorkerState};
 use crate::storage::JobStorage;
 
@@ -26,6 +28,7 @@ pub struct WorkerContext {
     pub storage: Arc<dyn JobStorage>,
     /// The node's endpoint, with the address by which other workers know it. Absent under `--local`.
     pub network: Option<(Endpoint, SocketAddr)>,
+    pub disks: Disks,
     pub reserve: DiskReserve,
     pub packages: Arc<PackageStore>,
     pub gpus: Arc<GpuPool>,
@@ -38,7 +41,9 @@ impl WorkerContext {
             if network.is_some() { DiskReserve::of_node } else { DiskReserve::of_local_job }(config.folder.clone());
         let packages = Arc::new(PackageStore::new(config.folder.join("packages")));
         let gpus = GpuPool::new(config.gpus.clone());
-        Self { config, storage, network, reserve, packages, gpus, state: Mutex::default() }
+        let disks =
+            Disks { own: config.folder.clone(), own_kept: config.kept.clone(), data: config.data_disks.clone() };
+        Self { config, storage, network, disks, reserve, packages, gpus, state: Mutex::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, WorkerState> {
@@ -59,20 +64,19 @@ impl WorkerContext {
     }
 
     /// A job's map outputs, for a worker that shows the job's ticket.
-    pub fn map_outputs(&self, job: JobId, ticket: Mac) -> Option<MapOutputStore> {
+    pub fn map_outputs(&self, job: JobId, ticket: Mac) -> Option<(Arc<OpenJob>, Arc<MapOutputStore>)> {
         let state = self.state();
         let entry = state.jobs.get(&job).filter(|entry| entry.description.shuffle_ticket == ticket)?;
-        Some(entry.job.map_outputs(&entry.description))
+        Some((entry.job.clone(), entry.outputs.clone()))
     }
 
-    /// Deletes a map output that has turned out to be missing or damaged, and tells the leader.
-    pub fn lose_output(&self, job: JobId, name: MapOutputId) {
+    /// Tells the leader of a map output that has turned out to be missing or damaged.
+    pub fn report_lost_output(&self, job: JobId, name: MapOutputId) {
         let mut state = self.state();
         let Some(entry) = state.jobs.get_mut(&job) else { return };
         entry
             .finished
             .retain(|success| !matches!(success.output, TaskOutput::MapOutput { name: other, .. } if other == name));
-        entry.job.map_outputs(&entry.description).remove(name);
         state.notify(WorkerUpdate::OutputLost { job, name });
     }
 }
@@ -83,6 +87,7 @@ pub struct AttemptContext {
     pub worker: Arc<WorkerContext>,
     pub job: Arc<OpenJob>,
     pub description: Arc<JobDescription>,
+    pub outputs: Arc<MapOutputStore>,
     pub control: Arc<AttemptControl>,
     /// The attempt's own folder, which is removed when this is dropped.
     pub folder: ScratchFolder,
@@ -93,6 +98,12 @@ pub struct AttemptContext {
 impl AttemptContext {
     pub fn inputs(&self) -> &[InputPiece] {
         self.task_input.inputs()
+    }
+
+    /// This reducer's partition of the map outputs on its own worker.
+    pub fn segment_source(&self) -> SegmentSource {
+        let (worker, job, outputs) = (self.worker.clone(), self.job.clone(), self.outputs.clone());
+        SegmentSource { worker, job, outputs, partition: self.id.task.number }
     }
 
     /// Whether the job fails if this attempt does.

@@ -3,7 +3,8 @@
 //!
 //! `worker` takes the leader's commands. Each attempt (`attempt`) localises the job's shipped files (`job_files`),
 //! fetches its input if it is a reduce (`shuffle`), and starts a task process (`process`, `confinement`), which reads
-//! and writes the job's data through the worker (`storage`). A map's output stays on this machine (`map_outputs`).
+//! and writes the job's data through the worker (`storage`). A map's output stays on this machine's `disks`
+//! (`map_outputs`).
 //! A process that offers to is kept for the job's later runs (`warm_processes`). One that allocates or forks
 //! without end is killed (`limits`).
 //!
@@ -15,11 +16,12 @@ mod config;
 pub mod confinement;
 mod context;
 mod disk_reserve;
+pub mod disks;
 pub mod gpus;
 pub mod job_files;
 pub mod limits;
 pub mod load;
-mod map_outputs;
+pub mod map_outputs;
 pub mod outside;
 pub mod process;
 mod process_folder;
@@ -32,4 +34,5 @@ mod warm_processes;
 mod worker;
 
 pub use self::config::WorkerConfig;
+pub use self::disk_reserve::JobSpace;
 pub use self::worker::Worker;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::ops::Deref;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// Starts the name of the folder in which a `--local` job works, beside its output.
@@ -33,16 +33,26 @@ impl Drop for ScratchFolder {
     }
 }
 
-/// Removing gigabytes takes a while, and must not hold up heartbeats.
+/// Makes a folder and its parents, closed to other accounts: unlike a node's own folder, a data disk's may be open.
+pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
 pub fn remove_in_background(path: PathBuf) {
-    let remove = move || {
-        if let Err(error) = remove_tree(&path) {
-            tracing::warn!(%error, path = %path.display(), "cannot remove a scratch folder");
-        }
-    };
+    in_background(move || remove_or_warn(&path));
+}
+
+/// Removing gigabytes takes a while, and must not hold up heartbeats.
+pub(crate) fn in_background(remove: impl FnOnce() + Send + 'static) {
     match tokio::runtime::Handle::try_current() {
         Ok(runtime) => drop(runtime.spawn_blocking(remove)),
         Err(_) => remove(),
+    }
+}
+
+pub(crate) fn remove_or_warn(path: &Path) {
+    if let Err(error) = remove_tree(path) {
+        tracing::warn!(%error, path = %path.display(), "cannot remove a scratch folder");
     }
 }
 

@@ -21,6 +21,8 @@ use crate::attempt_control::AttemptControl;
 use crate::config::WorkerConfig;
 use crate::confinement::Confiner;
 use crate::context::{AttemptContext, WorkerContext};
+use crate::disk_reserve::JobSpace;
+use crate::disks::{OUTPUTS, WORK};
 use crate::load::WorkerLoad;
 use crate::map_outputs::{self, MapOutputStore};
 use crate::process::LOG_BYTES;
@@ -62,11 +64,11 @@ impl Worker {
     }
 
     /// Calls `tell` now and then with the bytes that running jobs and kept map outputs take, while the worker lives.
-    pub fn report_disk_usage(&self, tell: impl Fn(u64, u64) + Send + 'static) -> io::Result<()> {
-        let (context, folder) = (Arc::downgrade(&self.context), self.context.config.folder.clone());
+    pub fn report_disk_usage(&self, tell: impl Fn(JobSpace) + Send + 'static) -> io::Result<()> {
+        let (context, disks) = (Arc::downgrade(&self.context), self.context.disks.clone());
         let activity = move || context.upgrade().map(|context| context.activity());
         let thread = std::thread::Builder::new().name("disk-usage".to_owned());
-        thread.spawn(move || disk_reserve::report_usage(&folder, activity, tell)).map(drop)
+        thread.spawn(move || disk_reserve::report_usage(&disks, activity, tell)).map(drop)
     }
 
     /// Lets other workers fetch this one's map outputs.
@@ -102,7 +104,7 @@ impl Worker {
     pub async fn handle_command(self: &Arc<Self>, command: WorkerCommand) {
         let control = |attempt| self.context.state().attempts.get(&attempt).cloned();
         match command {
-            WorkerCommand::KeepOnly(jobs) => self.keep_only(&jobs),
+            WorkerCommand::KeepOnly(jobs) => self.keep_only(jobs).await,
             WorkerCommand::Open(description) => self.open(description).await,
             WorkerCommand::Start { attempt, number, task_input } => self.start(attempt, number, task_input),
             WorkerCommand::GrantSlot(attempt) => {
@@ -118,14 +120,20 @@ impl Worker {
     }
 
     async fn open(&self, description: Arc<JobDescription>) {
-        let listed =
-            self.context.state().jobs.get(&description.job).map(|entry| entry.job.map_outputs(&entry.description).0);
-        let folder = |side: &str| self.context.config.folder.join(side).join(description.job.to_string());
-        let store = MapOutputStore::of(&description, &folder("outputs"), &self.context.config.kept);
-        let mut found = Vec::new();
-        if listed.as_ref() != Some(&store.0) {
-            found = tokio::task::spawn_blocking(move || store.list()).await.unwrap_or_default();
-        }
+        let (id, reducers) = (description.job, description.reducers);
+        let cache_key = description.output_cache.map(|cache| cache.cache_key);
+        let known = self.context.state().jobs.get(&id).map(|entry| entry.outputs.clone());
+        let (outputs, mut found) = match known
+            .filter(|store| (store.reducers, store.cache_key) == (reducers, cache_key))
+        {
+            Some(outputs) => (outputs, Vec::new()),
+            None => {
+                let disks = self.context.disks.clone();
+                let listing = tokio::task::spawn_blocking(move || MapOutputStore::open(disks, id, reducers, cache_key));
+                let Ok((outputs, found)) = listing.await else { return };
+                (Arc::new(outputs), found)
+            }
+        };
         // An earlier job's map output cannot be reused if that map also wrote output files, which went with that job.
         found.retain(|success| success.attempt.job == description.job || success.files.is_empty());
 
@@ -133,14 +141,14 @@ impl Worker {
         // its outputs.
         let mut state = self.context.state();
         let entry = state.jobs.entry(description.job).or_insert_with(|| {
-            let job = Arc::new(OpenJob::new(folder("work"), folder("outputs"), &self.context.config.kept));
-            JobEntry { job, description: description.clone(), finished: Vec::new() }
+            let job = Arc::new(OpenJob::new(id, self.context.disks.clone()));
+            JobEntry { job, description: description.clone(), outputs: outputs.clone(), finished: Vec::new() }
         });
         entry
             .job
             .locations
             .send_modify(|locations| *locations = KnownLocations { round: locations.round + 1, list: Vec::new() });
-        entry.description = description.clone();
+        (entry.description, entry.outputs) = (description.clone(), outputs);
         entry.finished.append(&mut found);
         let successes = finished_attempts::latest(&entry.finished);
         state.notify(WorkerUpdate::FinishedAttempts {
@@ -152,17 +160,26 @@ impl Worker {
 
     fn start(self: &Arc<Self>, id: AttemptId, number: u32, task_input: TaskInput) {
         let mut state = self.context.state();
-        let Some(JobEntry { job, description, .. }) = state.jobs.get(&id.job) else { return };
+        let Some(JobEntry { job, description, outputs, .. }) = state.jobs.get(&id.job) else { return };
         let phase =
             if matches!(task_input, TaskInput::Reduce) { AttemptPhase::Shuffling } else { AttemptPhase::Running };
         let (control, folder) =
             (Arc::new(AttemptControl::new(number, phase)), ScratchFolder::new(job.work.join(id.folder())));
-        let (worker, job, description) = (self.clone(), job.clone(), description.clone());
+        let (worker, job, description, outputs) = (self.clone(), job.clone(), description.clone(), outputs.clone());
         state.attempts.insert(id, control.clone());
         self.reserve_monitor.get().into_iter().for_each(Thread::unpark);
         let gpus = self.context.gpus.empty_lease();
-        let attempt =
-            AttemptContext { id, task_input, worker: self.context.clone(), job, description, control, folder, gpus };
+        let attempt = AttemptContext {
+            id,
+            task_input,
+            worker: self.context.clone(),
+            job,
+            description,
+            outputs,
+            control,
+            folder,
+            gpus,
+        };
         tokio::spawn(async move { worker.on_attempt_ended(id, attempt::run(attempt).await) });
     }
 
@@ -201,10 +218,11 @@ impl Worker {
         if !idle.is_empty() {
             tokio::task::spawn_blocking(move || drop(idle));
         }
-        let output_cache = state.jobs.remove(&job)?.description.output_cache?;
-        let in_use: Vec<_> = state.jobs.values().map(|entry| entry.job.map_outputs(&entry.description).0).collect();
-        let kept = self.context.config.kept.clone();
-        Some(tokio::task::spawn_blocking(move || map_outputs::trim_kept(&kept, output_cache.budget_bytes, &in_use)))
+        let entry = state.jobs.remove(&job)?;
+        entry.outputs.close();
+        let (budget_bytes, disks) = (entry.description.output_cache?.budget_bytes, self.context.disks.clone());
+        let in_use = Vec::from_iter(state.jobs.values().filter_map(|entry| entry.outputs.cache_key));
+        Some(tokio::task::spawn_blocking(move || map_outputs::trim_kept(&disks, budget_bytes, &in_use)))
     }
 
     /// Closes a job, and waits until the kept outputs fit their budget.
@@ -214,16 +232,19 @@ impl Worker {
         }
     }
 
-    /// Closes every job but these, and removes the map outputs of jobs that ended while this node was down.
-    fn keep_only(&self, running: &[JobId]) {
+    /// Closes every job but these, and removes the folders of jobs that ended while this node was down. The folders are
+    /// listed before the next command, which may open a new job.
+    async fn keep_only(&self, running: Vec<JobId>) {
         let ended: Vec<_> = self.context.state().jobs.keys().copied().filter(|job| !running.contains(job)).collect();
         ended.into_iter().for_each(|job| drop(self.close(job)));
-        let names: Vec<_> = running.iter().map(ToString::to_string).collect();
-        for entry in std::fs::read_dir(self.context.config.folder.join("outputs")).into_iter().flatten().flatten() {
-            if names.iter().all(|name| entry.file_name() != name.as_str()) {
-                scratch::remove_in_background(entry.path());
-            }
-        }
+        let (disks, names) = (self.context.disks.clone(), Vec::from_iter(running.iter().map(ToString::to_string)));
+        let listing = tokio::task::spawn_blocking(move || {
+            let sides = disks.working().into_iter().flat_map(|disk| [disk.join(OUTPUTS), disk.join(WORK)]);
+            let folders = sides.flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+            Vec::from_iter(folders.filter(|folder| names.iter().all(|name| !folder.ends_with(name))))
+        });
+        let left = listing.await.unwrap_or_default();
+        scratch::in_background(move || left.iter().for_each(|folder| scratch::remove_or_warn(folder)));
     }
 
     /// Tells the leader that this worker stops, and waits until the link has ended.

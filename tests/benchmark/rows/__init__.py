@@ -13,6 +13,7 @@ from rows import (
     jobs,
     many_files,
     many_tasks,
+    model,
     outside,
     python,
     scale,
@@ -61,6 +62,7 @@ SECTIONS: dict[str, dict[str, Row]] = {
         "scheduler": many_tasks.scheduler,
         "many-nodes": many_tasks.many_nodes,
         "large-sort": scale.large_sort,
+        "large-cluster-sort": model.large_cluster_sort,
     },
     "large and many jobs": {
         "large-job": many_files.large_job,

@@ -13,6 +13,8 @@ from bench import Bench
 from cluster import Cluster
 from figures import Amount, Figure
 from processes import Failure, children_cpu_seconds, cpu_seconds, open_files, own_bytes, resident_bytes, run, say
+from rows.model import measure_costs, predicted
+from sort_model import Sort
 
 NODES = 50
 OPEN_FILES = 1024
@@ -60,7 +62,7 @@ def idle(nodes: list[int], when: str) -> Iterator[Figure]:
 
 def many_nodes(bench: Bench) -> Iterator[Figure]:
     """A sort with 5,000 maps and 500 reduces for each GB of the size, on 50 real nodes with 1,024 files each."""
-    maps = bench.size // 200_000
+    maps, costs = bench.size // 200_000, measure_costs(bench)
     source = bench.data.generated("records", maps * CHUNK_BYTES)
     cluster = bench.cluster("--nodes", NODES, "--racks", 5, "--slots", 1, "--set", f"chunk-size={CHUNK_BYTES}")
     daemons = cluster.pids()
@@ -83,6 +85,7 @@ def many_nodes(bench: Bench) -> Iterator[Figure]:
         raise Failure(f"the job was to have {maps} maps and no failed attempt: {report}")
     name = f"sort on {NODES} real nodes: {maps:,} maps and {report['reduces']:,} reduces"
     yield Amount(name, "time", report["seconds"], "s")
+    yield predicted(name, Sort(maps * CHUNK_BYTES, maps, report["reduces"], NODES, replicas=3), costs)
     yield Amount(name, "most open files seen in one daemon", most_files, "files")
     yield from idle(cluster.pids("node"), "after that sort")
 

@@ -14,11 +14,10 @@ use chunkmill_mapreduce::Job;
 use chunkmill_mapreduce_client::JobExt;
 use chunkmill_mapreduce_protocol::link::{WorkerCommand, WorkerRegistration};
 use chunkmill_mapreduce_protocol::services::{
-    FetchRequest, JobRequest, JobService, JobSubmission, ShuffleService, WorkerService,
+    FetchRequest, FoundSegments, JobRequest, JobService, JobSubmission, ShuffleService, WorkerService,
 };
 use chunkmill_mapreduce_protocol::spec::{PackageDigest, Packing, ShippedFile, ShippedFileOrigin, SubmitOptions};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
-use chunkmill_task::protocol::Segment;
 use chunkmill_tests::{Cluster, Run, wait_until};
 use serde_json::json;
 
@@ -345,9 +344,10 @@ async fn shuffle_needs_the_ticket(worker: Masters, node: SocketAddr) {
         }
     };
     let is_served = async |ticket| {
-        let fetch = FetchRequest { job: description.job, partition: 0, names: Vec::new(), ticket };
+        let fetch =
+            FetchRequest { job: description.job, partition: 0, names: Vec::new(), maps_have_ended: false, ticket };
         let mut stream = worker.endpoint().open::<ShuffleService>(node, &fetch).await.unwrap();
-        stream.receiver.next::<Vec<Option<Segment>>>().await.unwrap().is_some()
+        stream.receiver.next::<FoundSegments>().await.unwrap().is_some()
     };
     chunkmill_common::testing::eventually(async || is_served(description.shuffle_ticket).await.then_some(())).await;
     assert!(!is_served(Mac::default()).await);

@@ -12,6 +12,7 @@ use chunkmill_mapreduce_protocol::Error;
 use chunkmill_mapreduce_protocol::error::JobErrorExt;
 use chunkmill_mapreduce_protocol::services::{PROGRESS, WorkerService};
 use chunkmill_mapreduce_worker::confinement::{Confiner, Protection};
+use chunkmill_mapreduce_worker::disks::{DataDisks, KEPT, WORK};
 use chunkmill_mapreduce_worker::limits::TaskLimiter;
 use chunkmill_mapreduce_worker::load::WorkerLoad;
 use chunkmill_mapreduce_worker::outside::{self, NodeCredentials};
@@ -33,9 +34,33 @@ pub struct NodeWorker {
     link: OwnedTask<()>,
 }
 
+struct NodeDisks {
+    node: Node,
+    /// The node's own folder, as the node names it and as the worker does.
+    given_folder: PathBuf,
+    folder: PathBuf,
+}
+
+impl NodeDisks {
+    fn for_worker(&self, disk: &Path) -> PathBuf {
+        if disk == self.given_folder { &self.folder } else { disk }.to_owned()
+    }
+}
+
+impl DataDisks for NodeDisks {
+    fn working(&self) -> Vec<PathBuf> {
+        self.node.working_disks().map(|disk| self.for_worker(disk)).collect()
+    }
+
+    fn choose(&self) -> Option<PathBuf> {
+        self.node.choose_disk().map(|disk| self.for_worker(disk))
+    }
+}
+
 /// Adds a worker to a node and joins the cluster with both. `folder` is the node's own.
 pub fn start(node: &Node, folder: &Path, config: &NodeConfig, built_ins: PathBuf) -> Result<NodeWorker, Error> {
     let (resources, gpus, policy) = (config.resources(), config.offered_gpus(folder), config.task_policy(folder));
+    let given_folder = folder.to_owned();
     let folder = folder.canonicalize().map_err(Error::local("find", folder))?;
     let limiter = TaskLimiter::of_node(config.limits(), resources.cores).map_err(Error::local("watch", &folder))?;
     tracing::info!("{}", limiter.describe());
@@ -45,7 +70,7 @@ pub fn start(node: &Node, folder: &Path, config: &NodeConfig, built_ins: PathBuf
             if policy.allow_unconfined { "users' tasks run all the same" } else { "only administrators' run" };
         tracing::warn!("{shortfall}, and {outcome}; {}", Protection::REMEDY);
     }
-    let work = folder.join("work");
+    let work = folder.join(WORK);
     remove_tree(&work).map_err(Error::local("clear", &work))?;
     let confiner = Arc::new(Confiner::new(policy, protection));
     let credentials = NodeCredentials::new(node.masters().clone(), confiner.clone());
@@ -55,7 +80,8 @@ pub fn start(node: &Node, folder: &Path, config: &NodeConfig, built_ins: PathBuf
         memory_bytes: resources.memory_bytes,
         gpus,
         labels: config.labels.clone().unwrap_or_default(),
-        kept: folder.join("kept"),
+        kept: folder.join(KEPT),
+        data_disks: Some(Arc::new(NodeDisks { node: node.clone(), given_folder, folder: folder.clone() })),
         folder: folder.clone(),
         built_ins,
         confiner: Some(confiner),
@@ -81,7 +107,7 @@ pub fn start(node: &Node, folder: &Path, config: &NodeConfig, built_ins: PathBuf
 fn watch_disk(worker: &Arc<Worker>, node: &Node) -> std::io::Result<()> {
     worker.guard_reserve()?;
     let node = node.clone();
-    worker.report_disk_usage(move |job_bytes, kept_bytes| node.set_job_space(job_bytes, kept_bytes))
+    worker.report_disk_usage(move |space| node.set_job_space(space.job_bytes, space.kept_bytes, space.own_folder_bytes))
 }
 
 impl NodeWorker {

@@ -10,6 +10,15 @@ use chunkmill_dfs_protocol::transfer::MAX_CHUNK_BYTES;
 
 use super::ReplicaStore;
 
+/// What the node's worker takes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct JobUsage {
+    pub job_bytes: u64,
+    pub kept_bytes: u64,
+    /// The part of those two that is in the node's own folder. The rest is on data disks.
+    pub own_folder_bytes: u64,
+}
+
 impl ReplicaStore {
     pub(crate) fn used_bytes(&self) -> u64 {
         self.disks.iter().map(|disk| disk.used_bytes.load(Ordering::Relaxed)).sum()
@@ -24,10 +33,13 @@ impl ReplicaStore {
     }
 
     /// Adds the figures of the data disks to those that the worker gave.
-    pub(crate) fn disk_usage(&self, mut usage: DiskUsage) -> DiskUsage {
+    pub(crate) fn disk_usage(&self, jobs: JobUsage) -> DiskUsage {
+        let mut usage = DiskUsage::default();
+        (usage.job_bytes, usage.kept_bytes) = (jobs.job_bytes, jobs.kept_bytes);
         let by_device = BTreeMap::from_iter(self.disks.iter().filter_map(|disk| Some((disk.id()?.0, disk.space()))));
         let taken: u64 = by_device.values().map(|space| space.total_bytes.saturating_sub(space.free_bytes)).sum();
-        let by_jobs = if by_device.contains_key(&self.folder.device) { usage.job_bytes + usage.kept_bytes } else { 0 };
+        let elsewhere = if by_device.contains_key(&self.folder.device) { 0 } else { jobs.own_folder_bytes };
+        let by_jobs = jobs.job_bytes + jobs.kept_bytes - elsewhere;
         usage.other_bytes = taken.saturating_sub(self.used_bytes() + by_jobs);
         usage.reserve_bytes =
             by_device.values().map(|space| reserve_bytes(space.total_bytes).min(space.free_bytes)).sum();

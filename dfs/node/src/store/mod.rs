@@ -28,6 +28,7 @@ use chunkmill_dfs_protocol::{ReplicaReporter, ReplicaState};
 use chunkmill_dfs_state::{ChunkId, Timestamp};
 use tokio::sync::Notify;
 
+pub(crate) use self::disk_space::JobUsage;
 use self::replica_being_written::ReplicaBeingWritten;
 use crate::NodeError;
 use crate::disk::catalogue::{Catalogue, CatalogueRecord};

@@ -55,7 +55,7 @@ pub fn finish(
             let split_key =
                 if used_number { cache_keys::bind_to_map(split_key, attempt.id.task.number) } else { split_key };
             let (name, bytes) = (MapOutputId { split_key, digest }, segments.iter().map(|segment| segment.bytes).sum());
-            partitions = Some((name, segments));
+            partitions = Some(segments);
             TaskOutput::MapOutput { name, bytes }
         }
         (Product::Part { heavy_keys }, _, Some(reduce_input)) => {
@@ -83,9 +83,8 @@ pub fn finish(
         columns,
         staged,
     };
-    if let Some((name, segments)) = partitions {
-        let store = attempt.job.map_outputs(&attempt.description);
-        let stored = store.add(&setup::results_folder(attempt).join(MAP_OUTPUT), name, &segments, &success);
+    if let Some(segments) = partitions {
+        let stored = attempt.outputs.add(&setup::results_folder(attempt).join(MAP_OUTPUT), &segments, &success);
         stored.map_err(|error| Failure::io("cannot keep the map's output", &error))?;
     }
     Ok(AttemptOutcome::Succeeded(Box::new(success)))

@@ -16,7 +16,7 @@ use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 
 pub use self::monitor::monitor;
 use self::shortage::DiskSpace;
-pub use self::usage::{report_usage, written_bytes};
+pub use self::usage::{JobSpace, report_usage, written_bytes};
 
 /// How long the worker's own writes wait for free space. The task that has filled the disk is failed meanwhile.
 const SPACE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -61,6 +61,11 @@ impl DiskReserve {
     /// Whether a task that writes much would be stopped.
     pub fn is_short(&self) -> bool {
         self.space().is_some_and(|space| !space.admits(u64::MAX, 0))
+    }
+
+    /// Whether a large file of this size may be written.
+    pub fn has_space_for(&self, bytes: u64) -> bool {
+        self.space().is_some_and(|space| space.admits(u64::MAX, bytes))
     }
 
     /// Checks that a writer that has written `written_bytes` may write `more_bytes`. Fails with `ENOSPC` if there is

@@ -14,6 +14,7 @@ use super::shortage::{DiskSpace, ShortagePolicy};
 use super::usage::{FileUsage, written_bytes};
 use super::{DiskReserve, no_space};
 use crate::attempt_control::AttemptControl;
+use crate::disks::WORK;
 
 /// An idle thread wakes this often only to see whether the worker still exists. An attempt that starts wakes it at
 /// once.
@@ -80,7 +81,7 @@ impl ReserveMonitor {
         let mut measurements = HashMap::new();
         self.usages.clear();
         for (id, tree) in trees {
-            let folder = self.reserve.folder.join("work").join(id.job.to_string()).join(id.folder());
+            let folder = self.reserve.folder.join(WORK).join(id.job.to_string()).join(id.folder());
             let (process_folder, written_before) = attempts[&id].process().unzip();
             let usage = FileUsage::of_task(&Vec::from_iter(process_folder.into_iter().chain([folder])), &tree, device);
             let written_bytes = written_bytes(&tree).saturating_sub(written_before.unwrap_or(0));

@@ -1,57 +1,49 @@
 //! The fetcher: one request of a reducer to one worker, whose answer is written to disk. Each segment's length and
 //! checksum are checked.
 
-use std::fs::{self, File};
 use std::io;
-use std::net::SocketAddr;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use chunkmill_common::rpc::{Endpoint, RpcError, RpcReceiver, within};
+use chunkmill_common::rpc::{RpcError, RpcReceiver, within};
 use chunkmill_mapreduce_protocol::failure::Failure;
-use chunkmill_mapreduce_protocol::services::{FetchRequest, ShuffleService};
-use chunkmill_task::protocol::Segment;
-use tokio::task::spawn_blocking;
+use chunkmill_mapreduce_protocol::services::{FetchRequest, FoundSegments, ShuffleService};
 
+use super::block::ReceivedBlock;
 use super::pending_fetches::{FetchBatch, FetchedSegment};
-use super::server::{BLOCK_TIMEOUT, look_up};
-use crate::attempt_control::AttemptControl;
+use super::segment_checker::SegmentChecker;
+use super::server::BLOCK_TIMEOUT;
+use super::shuffle_file::{ShuffleFile, cannot_store};
 use crate::context::AttemptContext;
-use crate::map_outputs::BLOCK_BYTES;
+use crate::map_outputs::StoredSegment;
 
-/// The one file into which a reducer's fetched segments go. It is made when the first arrives.
-pub struct ShuffleFile {
-    path: PathBuf,
-    end: AtomicU64,
-}
-
-impl ShuffleFile {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, end: AtomicU64::new(0) }
-    }
-
-    pub fn reopen(&self) -> Result<File, Failure> {
-        self.path.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot_store)?;
-        File::options().read(true).write(true).create(true).truncate(false).open(&self.path).map_err(cannot_store)
-    }
-}
-
-fn cannot_store(error: io::Error) -> Failure {
-    Failure::io("cannot store shuffled data", &error)
-}
+/// A task asks its worker for each segment that it reads in place. With this many maps, copying the segments that are
+/// smaller than `COPY_BELOW_BYTES` is quicker.
+const COPY_FROM_MAPS: u32 = 64;
+const COPY_BELOW_BYTES: u64 = 64 << 10;
 
 pub struct FetchResult {
     pub batch: FetchBatch,
-    /// In the batch's order, as far as the transfer came.
+    /// In the batch's order.
     pub got: Vec<Option<FetchedSegment>>,
     pub reached: bool,
 }
 
-enum DownloadError {
-    Network(RpcError),
-    Local(Failure),
+impl FetchResult {
+    fn set(&mut self, position: u32, bytes: u64, copy_at: Option<u64>) {
+        if let Some(&(_, name)) = self.batch.maps.get(position as usize) {
+            self.got[position as usize] = Some(FetchedSegment { name, bytes, copy_at });
+        }
+    }
+
+    /// Notes the intact ones of the segments that were copied back to back from `start`.
+    fn set_copies(&mut self, segments: &FoundSegments, verdicts: &[bool], mut start: u64) {
+        for (&(position, segment), &is_intact) in segments.iter().zip(verdicts) {
+            if is_intact {
+                self.set(position, segment.bytes, Some(start));
+            }
+            start += segment.bytes;
+        }
+    }
 }
 
 /// Returns an error only for a fault of this node. A transfer that breaks off gives a partial result.
@@ -60,117 +52,99 @@ pub async fn fetch(
     shuffle_file: &Arc<ShuffleFile>,
     batch: FetchBatch,
 ) -> Result<FetchResult, Failure> {
-    let names = batch.maps.iter().map(|&(_, name)| name).collect();
     let request = FetchRequest {
         job: attempt.id.job,
         partition: attempt.id.task.number,
-        names,
+        names: batch.maps.iter().map(|&(_, name)| name).collect(),
+        maps_have_ended: batch.maps_have_ended,
         ticket: attempt.description.shuffle_ticket,
     };
-    let (Some(address), Some((endpoint, _))) = (batch.holder.1, &attempt.worker.network) else {
-        let (worker, store) = (attempt.worker.clone(), attempt.job.map_outputs(&attempt.description));
-        let segments = spawn_blocking(move || look_up(&worker, &store, &request))
-            .await
-            .map_err(io::Error::other)
-            .map_err(cannot_store)?;
-        let held = |(&(_, name), segment): (_, Option<Segment>)| {
-            Some(FetchedSegment { name, bytes: segment?.bytes, copy_at: None })
-        };
-        return Ok(FetchResult { got: batch.maps.iter().zip(segments).map(held).collect(), batch, reached: true });
+    let mut result = FetchResult { got: vec![None; batch.maps.len()], batch, reached: true };
+    let (Some(address), Some((endpoint, _))) = (result.batch.holder.1, &attempt.worker.network) else {
+        return fetch_locally(attempt, shuffle_file.clone(), request, result).await;
     };
-    let mut got = Vec::new();
-    match download(endpoint, address, &request, shuffle_file, &attempt.control, &mut got).await {
-        Ok(()) => Ok(FetchResult { batch, got, reached: true }),
-        Err(DownloadError::Local(failure)) => Err(failure),
-        Err(DownloadError::Network(error)) => {
-            tracing::debug!(%error, %address, "a fetch broke off");
-            Ok(FetchResult { batch, got, reached: false })
-        }
+    let transferred = match endpoint.open::<ShuffleService>(address, &request).await {
+        Ok(stream) => download(attempt, stream.receiver, shuffle_file, &mut result).await?,
+        Err(error) => Err(error),
+    };
+    if let Err(error) = transferred {
+        tracing::debug!(%error, %address, "a fetch broke off");
+        result.reached = false;
     }
+    Ok(result)
 }
 
+async fn in_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other).map_err(cannot_store)?
+}
+
+async fn fetch_locally(
+    attempt: &AttemptContext,
+    shuffle_file: Arc<ShuffleFile>,
+    request: FetchRequest,
+    mut result: FetchResult,
+) -> Result<FetchResult, Failure> {
+    let (source, has_many_maps) = (attempt.segment_source(), attempt.description.maps >= COPY_FROM_MAPS);
+    attempt.control.unpaused().await;
+    in_thread(move || {
+        let is_copied = |stored: &StoredSegment| has_many_maps && stored.segment.bytes < COPY_BELOW_BYTES;
+        let found = source.begin_fetch(&request.names, request.maps_have_ended);
+        let (copied, in_place): (Vec<_>, Vec<_>) = found.into_iter().partition(is_copied);
+        in_place.iter().for_each(|stored| result.set(stored.position, stored.segment.bytes, None));
+
+        let start = shuffle_file.allocate(copied.iter().map(|stored| stored.segment.bytes).sum());
+        let (mut offset, mut stored) = (start, Ok(()));
+        let verdicts = source.read(&copied, |block| {
+            stored = shuffle_file.write(&block, offset);
+            offset += block.len() as u64;
+            stored.is_ok()
+        });
+        result.set_copies(&copied.iter().map(|stored| (stored.position, stored.segment)).collect(), &verdicts, start);
+        stored.map(|()| result)
+    })
+    .await
+}
+
+/// The outer error is this node's. A block is written before any of it counts as fetched.
 async fn download(
-    endpoint: &Endpoint,
-    address: SocketAddr,
-    request: &FetchRequest,
+    attempt: &AttemptContext,
+    mut receiver: RpcReceiver,
     shuffle_file: &Arc<ShuffleFile>,
-    control: &AttemptControl,
-    got: &mut Vec<Option<FetchedSegment>>,
-) -> Result<(), DownloadError> {
-    let mut stream = endpoint.open::<ShuffleService>(address, request).await.map_err(DownloadError::Network)?;
-    let segments: Vec<Option<Segment>> =
-        within(BLOCK_TIMEOUT, stream.receiver.receive()).await.map_err(DownloadError::Network)?;
-    let total = segments.iter().flatten().fold(0u64, |total, segment| total.saturating_add(segment.bytes));
-    let start = shuffle_file.end.fetch_add(total, Ordering::Relaxed);
-    let shuffle_file = shuffle_file.clone();
-    let file =
-        spawn_blocking(move || shuffle_file.reopen()).await.map_err(io::Error::other).map_err(cannot_store).flatten();
-    let file = Arc::new(file.map_err(DownloadError::Local)?);
-    let mut blocks = SegmentReceiver {
-        control,
-        receiver: stream.receiver,
-        file,
-        block: Vec::new(),
-        used: 0,
-        offset: start,
-        left: total,
+    result: &mut FetchResult,
+) -> Result<Result<(), RpcError>, Failure> {
+    let segments: FoundSegments = match within(BLOCK_TIMEOUT, receiver.receive()).await {
+        Ok(segments) => segments,
+        Err(error) => return Ok(Err(error)),
     };
-    let mut copy_at = start;
-    for (&name, segment) in request.names.iter().zip(segments) {
-        let Some(segment) = segment else {
-            got.push(None);
-            continue;
-        };
-        let is_intact = blocks.checksum(segment.bytes).await? == segment.crc;
-        got.push(is_intact.then_some(FetchedSegment { name, bytes: segment.bytes, copy_at: Some(copy_at) }));
-        copy_at += segment.bytes;
-    }
-    Ok(())
-}
-
-/// Receives a stream of segments and writes it to disk. A block is written before any of it counts as fetched.
-struct SegmentReceiver<'a> {
-    control: &'a AttemptControl,
-    receiver: RpcReceiver,
-    file: Arc<File>,
-    block: Vec<u8>,
-    used: usize,
-    offset: u64,
-    left: u64,
-}
-
-impl SegmentReceiver<'_> {
-    async fn checksum(&mut self, mut length: u64) -> Result<u32, DownloadError> {
-        let mut hasher = crc32fast::Hasher::new();
-        while length > 0 {
-            if self.used == self.block.len() {
-                self.refill().await?;
+    let total = segments.iter().fold(0u64, |total, (_, segment)| total.saturating_add(segment.bytes));
+    let (start, mut written) = (shuffle_file.allocate(total), 0);
+    let mut checker = SegmentChecker::new(segments.iter().map(|&(_, segment)| segment).collect());
+    let (mut block, mut transferred) = (ReceivedBlock::default(), Ok(()));
+    while written < total {
+        match within(BLOCK_TIMEOUT, block.receive(&mut receiver, total - written)).await {
+            Ok(true) => attempt.control.unpaused().await,
+            stopped => {
+                transferred = stopped.map(drop);
+                break;
             }
-            let step = length.min((self.block.len() - self.used) as u64) as usize;
-            hasher.update(&self.block[self.used..][..step]);
-            self.used += step;
-            length -= step as u64;
         }
-        Ok(hasher.finalize())
+        let shuffle_file = shuffle_file.clone();
+        let length;
+        (block, checker, length) = in_thread(move || {
+            let bytes = block.unpack().unwrap_or_default();
+            shuffle_file.write(bytes, start + written)?;
+            checker.update(bytes);
+            let length = bytes.len() as u64;
+            Ok((block, checker, length))
+        })
+        .await?;
+        if length == 0 {
+            break;
+        }
+        written += length;
     }
-
-    async fn refill(&mut self) -> Result<(), DownloadError> {
-        let (mut block, length) = (std::mem::take(&mut self.block), self.left.min(BLOCK_BYTES as u64) as usize);
-        block.clear();
-        block.reserve(length);
-        let receive = async {
-            while block.len() < length {
-                block.extend_from_slice(&self.receiver.receive_bytes(length - block.len()).await?);
-            }
-            Ok(())
-        };
-        within(BLOCK_TIMEOUT, receive).await.map_err(DownloadError::Network)?;
-        self.control.unpaused().await;
-        let (file, offset) = (self.file.clone(), self.offset);
-        let written = spawn_blocking(move || file.write_all_at(&block, offset).map(|()| block)).await;
-        self.block =
-            written.map_err(io::Error::other).flatten().map_err(|error| DownloadError::Local(cannot_store(error)))?;
-        (self.used, self.offset, self.left) = (0, offset + length as u64, self.left - length as u64);
-        Ok(())
-    }
+    result.set_copies(&segments, &checker.verdicts, start);
+    Ok(transferred)
 }

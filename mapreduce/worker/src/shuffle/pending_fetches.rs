@@ -9,7 +9,7 @@ use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_state::ids::MapOutputId;
 
 const MAX_FETCHES: usize = 8;
-pub const MAX_SEGMENTS_PER_FETCH: usize = 512;
+pub const MAX_SEGMENTS_PER_FETCH: usize = 4096;
 /// While maps still run, a worker that has just been asked is not asked again for this long, times the number of
 /// workers that hold outputs. Asking for each segment as it is announced would take one request per map and reducer.
 const BACKOFF_PER_HOLDER: Duration = Duration::from_millis(100);
@@ -27,7 +27,7 @@ pub type Holder = (u32, Option<SocketAddr>);
 pub struct FetchedSegment {
     pub name: MapOutputId,
     pub bytes: u64,
-    /// Where its copy starts in the reducer's file. A segment on this worker is not copied.
+    /// Where its copy starts in the reducer's file. A large segment on this worker is not copied.
     pub copy_at: Option<u64>,
 }
 
@@ -70,6 +70,8 @@ impl HolderQueue {
 pub struct FetchBatch {
     pub holder: Holder,
     pub maps: Vec<(u32, MapOutputId)>,
+    /// Every map has a location, so the holder expects no more outputs to merge with these.
+    pub maps_have_ended: bool,
     pub started: Instant,
 }
 
@@ -130,7 +132,7 @@ impl PendingFetches {
             if !maps.is_empty() {
                 queue.busy = true;
                 self.fetches += 1;
-                return Some(FetchBatch { holder, maps, started: now });
+                return Some(FetchBatch { holder, maps, maps_have_ended: self.unlocated == 0, started: now });
             }
         }
         None

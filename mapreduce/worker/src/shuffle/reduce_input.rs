@@ -12,8 +12,9 @@ use chunkmill_task::protocol::{ReduceWork, WorkerReply};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::fetcher::{self, ShuffleFile};
+use super::fetcher;
 use super::pending_fetches::{FetchedSegment, PendingFetches};
+use super::shuffle_file::ShuffleFile;
 use crate::context::AttemptContext;
 use crate::map_outputs::is_output_damaged;
 
@@ -26,7 +27,7 @@ pub struct ShuffledInput {
 /// Fetches until the reducer has every segment. It never gives up: the leader decides whether a worker is lost, and
 /// kills attempts that must end.
 pub async fn gather(attempt: &AttemptContext) -> Result<ShuffledInput, Failure> {
-    let shuffle_file = Arc::new(ShuffleFile::new(attempt.folder.join("shuffle")));
+    let shuffle_file = Arc::new(ShuffleFile::new(attempt));
     let own_address = attempt.worker.network.as_ref().map(|&(_, address)| address);
     let (mut pending, mut locations) =
         (PendingFetches::new(attempt.description.maps, attempt.id.task.number), attempt.job.locations.subscribe());
@@ -91,12 +92,17 @@ impl ShuffledInput {
             .get(map as usize)
             .ok_or_else(|| Failure::misbehaved("it asked for a map that does not exist"))?;
         let (file, start) = match held.copy_at {
-            Some(start) => (self.shuffle_file.reopen()?, start),
-            None => match attempt.job.map_outputs(&attempt.description).open(held.name, attempt.id.task.number) {
-                Ok(open) => (open.file, open.start),
-                Err(error) if is_output_damaged(&error) => return Err(self.report_damage(attempt, map)),
-                Err(error) => return Err(Failure::io(format_args!("cannot open the output of map {map}"), &error)),
-            },
+            Some(start) => (self.shuffle_file.open()?, start),
+            None => {
+                let found = attempt.segment_source().locate(&[held.name]).pop();
+                match found.map(|stored| File::open(&stored.file.path).map(|file| (file, stored.start))) {
+                    Some(Ok(open)) => open,
+                    Some(Err(error)) if !is_output_damaged(&error) => {
+                        return Err(Failure::io(format_args!("cannot open the output of map {map}"), &error));
+                    }
+                    _ => return Err(self.report_damage(attempt, map)),
+                }
+            }
         };
         Ok((WorkerReply::Range { start, span: held.bytes, lead: 0, length: held.bytes, checksums: Vec::new() }, file))
     }
@@ -107,7 +113,7 @@ impl ShuffledInput {
         let message = format!("its segment of the output of map {map} is damaged");
         match self.segments.get(map as usize) {
             Some(FetchedSegment { name, copy_at: None, .. }) => {
-                attempt.worker.lose_output(attempt.id.job, *name);
+                attempt.segment_source().lose(*name);
                 self.check_local_outputs(attempt, *name);
                 Failure::new(FailureCause::Shuffle, message)
             }
@@ -118,15 +124,10 @@ impl ShuffledInput {
     /// Checks the other outputs that are read in place. A disk that has damaged one may have damaged many, and each
     /// would otherwise cost an attempt to find.
     fn check_local_outputs(&self, attempt: &AttemptContext, except: MapOutputId) {
-        let store = attempt.job.map_outputs(&attempt.description);
-        for held in self.segments.iter().filter(|held| held.copy_at.is_none() && held.name != except) {
-            let open = store.open(held.name, attempt.id.task.number);
-            if open
-                .and_then(|open| open.read(|_| !attempt.control.is_killed()))
-                .is_err_and(|error| is_output_damaged(&error))
-            {
-                attempt.worker.lose_output(attempt.id.job, held.name);
-            }
+        let in_place = self.segments.iter().filter(|held| held.copy_at.is_none() && held.name != except);
+        let source = attempt.segment_source();
+        for stored in source.locate(&Vec::from_iter(in_place.map(|held| held.name))) {
+            source.read(&[stored], |_| !attempt.control.is_killed());
         }
     }
 }

@@ -18,6 +18,7 @@ pub use self::job_process::JobProcess;
 pub use self::open_job::{KnownLocations, OpenJob};
 use crate::attempt_control::AttemptControl;
 use crate::load::EndedAttempts;
+use crate::map_outputs::MapOutputStore;
 
 /// It is kept under one lock, and updates are queued under that lock. So they agree with the registration and the lists
 /// of finished attempts that are sent before and after them.
@@ -35,6 +36,7 @@ pub struct WorkerState {
 pub struct JobEntry {
     pub job: Arc<OpenJob>,
     pub description: Arc<JobDescription>,
+    pub outputs: Arc<MapOutputStore>,
     pub finished: Vec<AttemptSuccess>,
 }
 

@@ -1,28 +1,29 @@
 //! What a worker keeps for a job between its attempts.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use chunkmill_mapreduce_protocol::failure::Failure;
 use chunkmill_mapreduce_protocol::link::JobDescription;
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
+use chunkmill_mapreduce_state::ids::JobId;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::watch;
 
 use crate::disk_reserve::DiskReserve;
+use crate::disks::{Disks, OUTPUTS, WORK};
 use crate::job_files::{self, PackageLease, PackageStore, ShippedVersions};
-use crate::map_outputs::MapOutputStore;
-use crate::scratch::ScratchFolder;
+use crate::scratch::{in_background, remove_or_warn};
 use crate::storage::JobStorage;
 
+/// The job's folders, on all disks, are removed when this is dropped.
 pub struct OpenJob {
+    pub id: JobId,
+    disks: Disks,
     /// Holds the shipped files and the folders of attempts and processes.
-    pub work: ScratchFolder,
-    /// Map outputs that end with the job.
-    outputs: ScratchFolder,
-    kept: PathBuf,
+    pub work: PathBuf,
     pub locations: watch::Sender<KnownLocations>,
     /// The download of the shipped files. It goes on when the attempt that began it is killed, so that no two downloads
     /// ever write the same files.
@@ -43,22 +44,27 @@ pub struct KnownLocations {
     pub list: Vec<MapOutputLocation>,
 }
 
+impl Drop for OpenJob {
+    fn drop(&mut self) {
+        let (disks, job) = (self.disks.clone(), self.id.to_string());
+        in_background(move || {
+            let sides = disks.working().into_iter().flat_map(|disk| [disk.join(OUTPUTS), disk.join(WORK)]);
+            sides.for_each(|side| remove_or_warn(&side.join(&job)));
+        });
+    }
+}
+
 impl OpenJob {
-    pub fn new(work: PathBuf, outputs: PathBuf, kept: &Path) -> Self {
-        let (work, outputs) = (ScratchFolder::new(work), ScratchFolder::new(outputs));
+    pub fn new(id: JobId, disks: Disks) -> Self {
         Self {
-            work,
-            outputs,
-            kept: kept.to_owned(),
+            id,
+            work: disks.own.join(WORK).join(id.to_string()),
+            disks,
             locations: watch::Sender::default(),
             localization: Mutex::default(),
             shipped: OnceLock::new(),
             processes_started: AtomicU64::new(0),
         }
-    }
-
-    pub fn map_outputs(&self, description: &JobDescription) -> MapOutputStore {
-        MapOutputStore::of(description, &self.outputs, &self.kept)
     }
 
     pub fn new_process_folder(&self) -> PathBuf {

@@ -8,13 +8,14 @@ use chunkmill_mapreduce_protocol::link::{AttemptOutcome, AttemptPhase, TaskInput
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
 use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_state::hold::attempt_place;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, MapOutputsDigest, TaskKind};
+use chunkmill_mapreduce_state::ids::{AttemptId, MapOutputId, MapOutputsDigest, TaskKind};
 use chunkmill_mapreduce_state::json_encoded::JsonEncoded;
 use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
 use chunkmill_mapreduce_worker::shuffle::pending_fetches::{FetchBatch, FetchedSegment, PendingFetches};
 use chunkmill_task::protocol::Counters;
 
 use super::backend::CHUNK_BYTES;
+use super::outputs::Output;
 use super::{Checked, Event, World, address_of};
 
 pub(super) const COUNTER_GROUP: &str = "simulation";
@@ -25,23 +26,8 @@ pub(super) struct Attempt {
     /// When it will next look for something to fetch.
     alarm: Option<Instant>,
     task_input: TaskInput,
-    /// The versions of the segments that it has copied. A segment's place in its file is an index here.
-    copies: Vec<u64>,
-}
-
-/// A map output on a worker's disk.
-pub(super) struct Output {
-    pub success: AttemptSuccess,
-    pub name: MapOutputId,
-    /// A stand-in for the output's bytes, which its name ought to identify.
-    pub version: u64,
-    pub is_corrupt: bool,
-}
-
-impl Output {
-    pub fn is(&self, job: JobId, name: MapOutputId) -> bool {
-        self.success.attempt.job == job && self.name == name
-    }
+    /// The outputs whose segments it has copied. A segment's place in its file is an index here.
+    copies: Vec<Output>,
 }
 
 /// An attempt's counters. Every map and reduce adds 1 to `tasks`, and a map adds its version to `versions`.
@@ -117,7 +103,9 @@ impl World {
             connected && self.workers[holder].jobs.contains_key(&id.job) && !self.draw_fault()
         });
         let served = if reached { batch.maps.len() } else { 0 };
-        let got: Vec<_> = batch.maps[..served].iter().map(|&(_, name)| self.segment(node, id, remote, name)).collect();
+        let names = Vec::from_iter(batch.maps[..served].iter().map(|&(_, name)| name));
+        self.note_fetch(remote.unwrap_or(node), id.job, &names, reached && batch.maps_have_ended);
+        let got: Vec<_> = names.into_iter().map(|name| self.segment(node, id, remote, name)).collect();
         let now = self.now();
         let pending_fetches = &mut self.workers[node].attempts.get_mut(&id).expect("it still fetches").pending_fetches;
         if pending_fetches.finish(now, &batch, &got, reached) {
@@ -127,7 +115,7 @@ impl World {
         self.fetch(node, id);
     }
 
-    /// A copy is checked as it is made. A segment on the reducer's own worker is checked only when it is read.
+    /// A copy is checked as it is made. A segment on the reducer's own worker may be read in place, and is checked then.
     fn segment(
         &mut self,
         node: usize,
@@ -136,14 +124,16 @@ impl World {
         name: MapOutputId,
     ) -> Option<FetchedSegment> {
         let holder = remote.unwrap_or(node);
-        let output = self.workers[holder].output(id.job, name).filter(|output| remote.is_none() || !output.is_corrupt);
-        let Some(version) = output.map(|output| output.version) else {
+        let is_copied = remote.is_some() || self.rng.u8(..4) == 0;
+        let Some(output) =
+            self.output(holder, id.job, name).filter(|output| !(is_copied && output.is_corrupt)).cloned()
+        else {
             self.lose_output(holder, id.job, name);
             return None;
         };
         let copies = &mut self.workers[node].attempts.get_mut(&id)?.copies;
-        copies.push(version);
-        Some(FetchedSegment { name, bytes: 1, copy_at: remote.map(|_| copies.len() as u64 - 1) })
+        copies.push(output);
+        Some(FetchedSegment { name, bytes: 1, copy_at: is_copied.then_some(copies.len() as u64 - 1) })
     }
 
     pub(super) fn end_task(&mut self, node: usize, id: AttemptId) {
@@ -219,24 +209,30 @@ impl World {
             staged,
         };
         if let TaskOutput::MapOutput { name, .. } = success.output {
-            self.workers[node].outputs.retain(|output| !output.is(id.job, name));
-            self.workers[node].outputs.push(Output { success: success.clone(), name, version, is_corrupt: false });
+            let input_stamp = user_job.input_stamp;
+            self.add_output(node, Output { success: success.clone(), name, version, input_stamp, is_corrupt: false });
         }
         Ok(Some(success))
     }
 
     /// Also returns the version of each map that it read.
     fn reduce(&mut self, node: usize, id: AttemptId) -> Result<(TaskOutput, Vec<u64>), FailureCause> {
-        let (worker, mut read, mut versions) = (&self.workers[node], MapOutputsDigest::default(), Vec::new());
-        let attempt = &worker.attempts[&id];
-        for (held, map) in attempt.pending_fetches.held.iter().flatten().zip(0..) {
-            let in_place = || worker.output(id.job, held.name).filter(|output| !output.is_corrupt).map(|o| o.version);
-            let Some(version) = held.copy_at.map(|index| attempt.copies[index as usize]).or_else(in_place) else {
+        let (mut read, mut versions) = (MapOutputsDigest::default(), Vec::new());
+        let held = Vec::from_iter(self.workers[node].attempts[&id].pending_fetches.held.iter().flatten().copied());
+        for (held, map) in held.into_iter().zip(0..) {
+            let copy = held.copy_at.map(|index| &self.workers[node].attempts[&id].copies[index as usize]);
+            let Some(output) =
+                copy.or_else(|| self.output(node, id.job, held.name)).filter(|it| !it.is_corrupt).cloned()
+            else {
                 self.lose_output(node, id.job, held.name);
                 return Err(FailureCause::Shuffle);
             };
+            self.oracle.segment_read(id, held.name, &output);
+            if output.success.attempt.job != id.job {
+                self.count("output of an earlier job read");
+            }
             read.add(map, held.name.digest);
-            versions.push(version);
+            versions.push(output.version);
         }
         Ok((TaskOutput::Reduced { read, bytes: 1, heavy_keys: Vec::new() }, versions))
     }

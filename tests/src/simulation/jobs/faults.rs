@@ -60,7 +60,7 @@ impl World {
         match self.rng.u8(..28) {
             0..3 => self.crash(node, until_ms),
             3 => {
-                worker.outputs.clear();
+                worker.disk.wipe();
                 self.crash(node, until_ms);
             }
             4 | 5 => {
@@ -70,7 +70,10 @@ impl World {
             6 | 7 => worker.isolated_until_ms = until_ms,
             8 | 9 => worker.slow_until_ms = until_ms,
             10 => worker.full_until_ms = until_ms,
-            11..14 => self.rng.choice(&mut worker.outputs).into_iter().for_each(|output| output.is_corrupt = true),
+            11..14 => {
+                let outputs = Vec::from_iter(worker.disk.outputs_mut());
+                self.rng.choice(outputs).into_iter().for_each(|output| output.is_corrupt = true);
+            }
             14 => self.break_links(|link| link.node == node),
             15 => self.lose_attempts_files(),
             16 | 17 => self.depose(true),
@@ -93,7 +96,7 @@ impl World {
     /// only between the end of a job's first reduce and its last. That time is short, so random faults seldom hit it.
     pub(super) fn corrupt_after_a_reduce(&mut self, job: JobId) {
         if self.is_fault_period() && !self.faults.is_fault_free && self.rng.u8(..3) == 0 {
-            let outputs = self.workers.iter_mut().flat_map(|worker| &mut worker.outputs);
+            let outputs = self.workers.iter_mut().flat_map(|worker| worker.disk.outputs_mut());
             let of_job = Vec::from_iter(outputs.filter(|output| output.success.attempt.job == job));
             self.rng.choice(of_job).into_iter().for_each(|output| output.is_corrupt = true);
         }
@@ -123,6 +126,7 @@ impl World {
         worker.link = None;
         worker.jobs.clear();
         worker.attempts.clear();
+        worker.disk.obsolete.clear();
         self.count(if until_ms == u64::MAX { "node gone for good" } else { "crash" });
         self.fall_silent(node);
         self.event_queue.add(until_ms, Event::Restart { node });

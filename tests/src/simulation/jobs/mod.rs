@@ -1,7 +1,7 @@
 //! A seeded simulation of jobs.
 //!
-//! The namespace, the job table, the coordinator, the scheduler and the reducers' choice of what to fetch are the real
-//! ones. The tasks, the workers around them, the network and the clock are simulated, and so is consensus: there is one
+//! The namespace, the job table, the coordinator, the scheduler, the reducers' choice of what to fetch and the workers'
+//! choice of what to merge are the real ones. The tasks, the workers around them, the network and the clock are simulated, and so is consensus: there is one
 //! committed log, which leaders take over in turn.
 
 mod attempt;
@@ -12,6 +12,7 @@ pub mod large;
 mod links;
 mod master;
 mod oracle;
+mod outputs;
 mod pipelines;
 mod submission;
 #[cfg(test)]
@@ -25,7 +26,8 @@ use std::time::{Duration, Instant};
 use chunkmill_dfs::NodeAddress;
 use chunkmill_mapreduce_master::coordinator::CoordinatorInput;
 use chunkmill_mapreduce_protocol::link::WorkerCommand;
-use chunkmill_mapreduce_state::ids::AttemptId;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
+use chunkmill_mapreduce_worker::map_outputs::catalogue::Merge;
 use chunkmill_mapreduce_worker::shuffle::pending_fetches::FetchBatch;
 
 use self::faults::FaultProfile;
@@ -98,6 +100,12 @@ enum Event {
         attempt: AttemptId,
         batch: FetchBatch,
     },
+    Merged {
+        node: usize,
+        job: JobId,
+        listing: u64,
+        merge: Merge<u64>,
+    },
     TaskEnds {
         node: usize,
         attempt: AttemptId,
@@ -168,7 +176,10 @@ impl World {
 
     fn handle(&mut self, event: Event) -> Checked {
         match event {
-            Event::Tick => return self.tick(),
+            Event::Tick => {
+                self.workers.iter_mut().for_each(|worker| worker.disk.delete_obsolete());
+                return self.tick();
+            }
             Event::Fault => self.inject_fault(),
             Event::Elect => return self.elect(),
             Event::Commit => return self.commit(),
@@ -182,6 +193,7 @@ impl World {
             Event::ToWorker { link, command } => return self.handle_command(link, command),
             Event::Fetch { node, attempt } => self.fetch(node, attempt),
             Event::Fetched { node, attempt, batch } => self.fetched(node, attempt, batch),
+            Event::Merged { node, job, listing, merge } => self.end_merge(node, job, listing, merge),
             Event::TaskEnds { node, attempt } => self.end_task(node, attempt),
         }
         Ok(())

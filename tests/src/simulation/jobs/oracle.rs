@@ -11,9 +11,10 @@ use chunkmill_mapreduce_protocol::output_names::part_name;
 use chunkmill_mapreduce_protocol::report::JobReportExt;
 use chunkmill_mapreduce_state::JobOutcome;
 use chunkmill_mapreduce_state::hold::place;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, TaskId, TaskKind};
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId, TaskId, TaskKind};
 
 use super::attempt::COUNTER_GROUP;
+use super::outputs::Output;
 use super::users::{UserJob, output_of};
 use super::{Checked, World};
 
@@ -32,6 +33,8 @@ pub(super) struct Oracle {
     /// The jobs whose publishing to the bucket has begun.
     publishing: BTreeSet<JobId>,
     final_states: BTreeMap<JobId, JobState>,
+    /// A reduce that was given other bytes than it asked for.
+    misled: Option<AttemptId>,
 }
 
 fn require(holds: bool, broken: impl FnOnce() -> String) -> Checked {
@@ -60,6 +63,12 @@ impl Oracle {
 
     pub fn task_failed(&mut self, attempt: AttemptId, cause: FailureCause) {
         *self.failures.entry((attempt.job, attempt.task)).or_default() += usize::from(cause != FailureCause::Shuffle);
+    }
+
+    pub fn segment_read(&mut self, reduce: AttemptId, wanted: MapOutputId, found: &Output) {
+        if found.name != wanted || found.input_stamp != self.user_job(reduce.job).input_stamp {
+            self.misled = Some(reduce);
+        }
     }
 
     /// Returns the stamp for the file.
@@ -130,6 +139,9 @@ impl World {
         for (node, worker) in self.workers.iter().enumerate() {
             let running = worker.attempts.values().filter(|attempt| attempt.phase == AttemptPhase::Running).count();
             require(running <= worker.slots as usize, || format!("node-{node} runs more attempts than it has slots"))?;
+        }
+        if let Some(AttemptId { job, task, .. }) = self.oracle.misled {
+            return Err(format!("{task} of {job} has read another map's output, or one made from other input"));
         }
         self.check_scheduler_agrees_with_log()?;
         if std::mem::take(&mut self.oracle.log_changed) {
@@ -210,7 +222,7 @@ impl World {
         let open = self.oracle.user_jobs.iter().find(|user_job| !has_ended(user_job));
         open.map_or(Ok(()), |&user_job| Err(format!("the job for {} has not ended", output_of(user_job))))?;
         let mut reachable = self.workers.iter().filter(|worker| worker.reaches_masters(self.now_ms));
-        let are_bare = reachable.all(|w| w.attempts.is_empty() && w.jobs.is_empty() && w.outputs.is_empty());
+        let are_bare = reachable.all(|w| w.attempts.is_empty() && w.jobs.is_empty() && !w.disk.has_files_of_jobs());
         require(are_bare, || "a worker keeps something of a job that has ended".to_owned())
     }
 

@@ -7,8 +7,8 @@ use chunkmill_mapreduce_master::coordinator::backend::CoordinatorBackend;
 use chunkmill_mapreduce_state::hold::place;
 use chunkmill_mapreduce_state::{JobAnswer, JobOutcome};
 
+use super::World;
 use super::users::{UserJob, input_of, output_of};
-use super::{Checked, World};
 
 impl World {
     /// Returns whether a stage runs again, as a new job that takes over the output.
@@ -32,10 +32,11 @@ impl World {
             Some(JobAnswer::Unchanged) => self.count("unchanged stage"),
             other => return Err(format!("a stage with nothing changed was answered with {other:?}")),
         }
-        self.change_stage(user_job)?;
+        let input_stamp = self.change_stage(user_job)?;
         self.oracle.user_jobs.push(UserJob {
             job: None,
             is_repeated: true,
+            input_stamp,
             timeout_ms: None,
             is_killed: false,
             ..user_job
@@ -44,9 +45,11 @@ impl World {
         self.submit(self.oracle.user_jobs.len() - 1).map(|()| true)
     }
 
-    fn change_stage(&mut self, user_job: UserJob) -> Checked {
+    /// Returns the stamp that its input has afterwards.
+    fn change_stage(&mut self, user_job: UserJob) -> Result<u128, String> {
         let (bucket, output) = (self.masters.backend.bucket(), output_of(user_job));
-        match self.rng.u8(..3) {
+        let change = self.rng.u8(..3);
+        match change {
             0 => drop(self.write_file(place(None, &input_of(user_job))?, user_job.maps, 1)),
             1 if user_job.writes_bucket => {
                 drop(bucket.lock().objects.insert(format!("{output}/stray"), Default::default()))
@@ -59,6 +62,6 @@ impl World {
                 self.apply_to_files(change).map_err(|refusal| refusal.to_string())?;
             }
         }
-        Ok(())
+        Ok((change == 0).into())
     }
 }

@@ -14,6 +14,13 @@ fn jobs_survive_their_seeds() {
             &faults[..],
             &outcomes,
             &["output in a bucket", "bucket cleaned after a failure", "leader fell amid its work in a bucket"],
+            &[
+                "merge",
+                "merge of kept outputs",
+                "merge cut short",
+                "merge found damage",
+                "output of an earlier job read",
+            ],
             &["clean stop", "drain", "leader fell amid a submission", "unchanged stage", "changed stage"],
         ]
         .concat(),

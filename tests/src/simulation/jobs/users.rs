@@ -28,6 +28,8 @@ pub(super) struct UserJob {
     pub is_stage: bool,
     pub is_repeated: bool,
     pub writes_bucket: bool,
+    /// Stands for the content of its input.
+    pub input_stamp: u128,
     pub maps: u32,
     pub reducers: u32,
     pub task_ms: u64,
@@ -59,6 +61,7 @@ impl World {
                 is_stage: rng.bool(),
                 is_repeated: false,
                 writes_bucket: rng.u8(..3) == 0,
+                input_stamp: 0,
                 maps,
                 reducers,
                 task_ms: rng.choice([50, 400, 1200]).unwrap_or_default(),
@@ -100,7 +103,7 @@ impl World {
             split_bytes: Some(CHUNK_BYTES.into()),
             timeout: timeout_ms.map(Duration::from_millis),
             no_backup_tasks: self.rng.u8(..4) == 0,
-            incremental: reducers == 0 && number % 2 == 0,
+            incremental: number % 2 == 0,
             priority: Some(number as i32 / 2),
             ..SubmitOptions::default()
         };

@@ -7,10 +7,12 @@ use chunkmill_mapreduce_protocol::link::{
     AttemptOutcome, AttemptPhase, JobDescription, WorkerCommand, WorkerRegistration, WorkerUpdate,
 };
 use chunkmill_mapreduce_protocol::output_locations::MapOutputLocation;
-use chunkmill_mapreduce_state::ids::{AttemptId, JobId, MapOutputId};
-use chunkmill_mapreduce_state::{AttemptSuccess, TaskOutput};
+use chunkmill_mapreduce_state::AttemptSuccess;
+use chunkmill_mapreduce_state::ids::{AttemptId, JobId};
+use chunkmill_mapreduce_worker::map_outputs::catalogue::Catalogue;
 
-use super::attempt::{Attempt, Output};
+use super::attempt::Attempt;
+use super::outputs::{Disk, have_same_folders};
 use super::{Checked, Event, World};
 
 #[derive(Default)]
@@ -20,8 +22,7 @@ pub(super) struct Worker {
     pub link: Option<usize>,
     pub jobs: BTreeMap<JobId, OpenJob>,
     pub attempts: BTreeMap<AttemptId, Attempt>,
-    /// On disk, so it outlasts a crash.
-    pub outputs: Vec<Output>,
+    pub disk: Disk,
     pub cut_off_until_ms: u64,
     /// Until this time the worker reaches the masters, but no other worker.
     pub isolated_until_ms: u64,
@@ -33,6 +34,9 @@ pub(super) struct OpenJob {
     pub description: Arc<JobDescription>,
     pub finished: Vec<AttemptSuccess>,
     pub locations: Vec<MapOutputLocation>,
+    pub catalogue: Catalogue<u64>,
+    /// Tells this catalogue from earlier ones.
+    pub listing: u64,
 }
 
 impl Worker {
@@ -46,10 +50,6 @@ impl Worker {
 
     pub fn reaches_peers(&self, now_ms: u64) -> bool {
         self.reaches_masters(now_ms) && now_ms >= self.isolated_until_ms
-    }
-
-    pub fn output(&self, job: JobId, name: MapOutputId) -> Option<&Output> {
-        self.outputs.iter().find(|output| output.is(job, name))
     }
 }
 
@@ -106,11 +106,21 @@ impl World {
 
     fn open(&mut self, node: usize, description: Arc<JobDescription>) {
         let (job, serial) = (description.job, description.serial);
-        let Worker { jobs, outputs, attempts, .. } = &mut self.workers[node];
-        let on_disk =
-            || outputs.iter().map(|output| &output.success).filter(|s| s.attempt.job == job).cloned().collect();
-        let finished = jobs.remove(&job).map_or_else(on_disk, |open| open.finished);
-        jobs.insert(job, OpenJob { description, finished: finished.clone(), locations: Vec::new() });
+        let Worker { jobs, disk, attempts, .. } = &mut self.workers[node];
+        let (mut finished, mut known) = (Vec::new(), None);
+        if let Some(open) = jobs.remove(&job) {
+            known = have_same_folders(&open.description, &description).then_some((open.catalogue, open.listing));
+            finished = open.finished;
+        }
+        let (catalogue, listing) = known.unwrap_or_else(|| {
+            let (catalogue, found) = disk.list(&description);
+            finished.extend(found);
+            (catalogue, self.summary.events)
+        });
+        jobs.insert(
+            job,
+            OpenJob { description, finished: finished.clone(), locations: Vec::new(), catalogue, listing },
+        );
         attempts
             .iter_mut()
             .filter(|(id, _)| id.job == job)
@@ -129,15 +139,6 @@ impl World {
         let to_kill: Vec<_> = self.workers[node].attempts.keys().copied().filter(|id| has_ended(id.job)).collect();
         to_kill.into_iter().for_each(|attempt| self.end(node, attempt, AttemptOutcome::Killed));
         self.workers[node].jobs.retain(|&job, _| !has_ended(job));
-        self.workers[node].outputs.retain(|output| !has_ended(output.success.attempt.job));
-    }
-
-    pub(super) fn lose_output(&mut self, node: usize, job: JobId, name: MapOutputId) {
-        self.count("damaged output");
-        let Worker { jobs, outputs, .. } = &mut self.workers[node];
-        outputs.retain(|output| !output.is(job, name));
-        let is_it = |success: &AttemptSuccess| matches!(success.output, TaskOutput::MapOutput { name: other, .. } if other == name);
-        jobs.entry(job).and_modify(|open| open.finished.retain(|success| !is_it(success)));
-        self.notify(node, WorkerUpdate::OutputLost { job, name });
+        self.workers[node].disk.remove_folders(has_ended);
     }
 }

@@ -10,12 +10,12 @@ mod records;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use chunkmill_tests::{Cluster, announce, number_from, seed, wait_until, wait_up_to};
+use chunkmill_tests::{Cluster, announce, number_from, python, seed, wait_until, wait_up_to};
 use fastrand::Rng;
 
 use self::faults::Faults;
 use self::files::FileClient;
-use self::jobs::JobClient;
+use self::jobs::{JobClient, Kind};
 use self::records::RecordClient;
 
 const OPTIONS: &str = "--masters 3 --nodes 5 --racks 2 --slots 1 \
@@ -37,12 +37,13 @@ impl Drop for StopOnDrop<'_> {
 
 #[test]
 fn nothing_acknowledged_is_lost() {
+    let kinds = [Some(Kind::BuiltIn), python::interpreter().map(Kind::Python)];
     let cluster = Cluster::start(OPTIONS);
     let (start, mut rng) = (Instant::now(), Rng::with_seed(seed()));
     let mut faults = Faults::new(&cluster, rng.fork());
     let mut clients: Vec<_> = (0..FILE_CLIENTS).map(|number| FileClient::new(&cluster, number, rng.fork())).collect();
     let mut appenders: Vec<_> = (0..RECORD_CLIENTS).map(|number| RecordClient::new(&cluster, number)).collect();
-    let mut jobs = JobClient::new(&cluster, rng.fork());
+    let mut jobs: Vec<_> = kinds.into_iter().flatten().map(|kind| JobClient::new(&cluster, kind, rng.fork())).collect();
 
     let stop = AtomicBool::new(false);
     let repeat = |step: &mut dyn FnMut()| {
@@ -58,7 +59,9 @@ fn nothing_acknowledged_is_lost() {
         for appender in &mut appenders {
             scope.spawn(|| repeat(&mut || appender.step()));
         }
-        scope.spawn(|| repeat(&mut || jobs.step()));
+        for client in &mut jobs {
+            scope.spawn(|| repeat(&mut || client.step()));
+        }
         let _stop = StopOnDrop(&stop);
         let wanted = number_from("CHUNKMILL_FAULTS").unwrap_or(FAULTS_BY_DEFAULT);
         while faults.count() < wanted && !stop.load(Ordering::Relaxed) {
@@ -70,7 +73,7 @@ fn nothing_acknowledged_is_lost() {
     wait_until("every replica is sound", || cluster.dfs(["fsck", "--verify"]).outcome().status == Some(0));
     clients.iter_mut().for_each(FileClient::audit);
     appenders.iter().for_each(RecordClient::audit);
-    jobs.audit();
+    jobs.iter_mut().for_each(JobClient::audit);
     if start.elapsed() > LONG_RUN {
         wait_up_to(LONG_RUN, "orphans and surplus replicas are collected", || {
             let chunks = cluster.dfs(["fsck", "--json"]).outcome().json()["chunks"].as_u64()?;
@@ -78,15 +81,15 @@ fn nothing_acknowledged_is_lost() {
         });
     }
     let total = |count: fn(&FileClient) -> usize| clients.iter().map(count).sum::<usize>();
-    let (succeeded, failed) = jobs.tally();
     announce(&format!(
         "{faults} in {:.0?}; {} changes acknowledged, {} in doubt, {} reads compared, {} reads failed, \
-         {} records appended, {succeeded} jobs succeeded, {failed} jobs failed",
+         {} records appended, {}",
         start.elapsed(),
         total(|client| client.acknowledged),
         total(|client| client.doubts.len()),
         total(|client| client.reads),
         total(|client| client.failed_reads),
         appenders.iter().map(|appender| appender.acknowledged.len()).sum::<usize>(),
+        Vec::from_iter(jobs.iter().map(JobClient::tally)).join(", "),
     ));
 }

@@ -3,6 +3,7 @@
 mod bad_records;
 mod limits;
 mod masters;
+mod merged_outputs;
 mod nodes;
 mod pausing_job;
 mod restarts;
