@@ -1,16 +1,38 @@
-//! Vector scans, chosen at run time, and hints to the memory system.
+//! Vector scans, quick loads and copies of a few bytes, and hints to the memory system.
 
 use rustix::mm::Advice;
 
+pub(crate) const CACHE_LINE_BYTES: usize = 64;
+
 /// One bit for each byte, the lowest first, set where it is a space or one of TAB, LF, VT, FF and CR.
-#[inline]
-pub(crate) fn white_space(bytes: &[u8; 64]) -> u64 {
+///
+/// It keeps to the instructions that every x86-64 processor has, since code for others could not be inlined.
+#[inline(always)]
+pub(crate) fn white_space(bytes: &[u8; 16]) -> u16 {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has AVX2.
-        return unsafe { avx2::white_space(bytes) };
+    // SAFETY: every x86-64 processor has SSE2. The reference covers 16 bytes, and this load needs no alignment.
+    unsafe {
+        use std::arch::x86_64::*;
+        let bytes = _mm_loadu_si128(bytes.as_ptr().cast());
+        // The addition takes TAB to the least signed byte.
+        let controls = _mm_cmplt_epi8(_mm_add_epi8(bytes, _mm_set1_epi8(0x77)), _mm_set1_epi8(i8::MIN + 5));
+        _mm_movemask_epi8(_mm_or_si128(controls, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b' ' as i8)))) as u16
     }
-    portable::white_space(bytes)
+    #[cfg(not(target_arch = "x86_64"))]
+    portable::mask_of(bytes, |byte| matches!(byte, b' ' | b'\t'..=b'\r'))
+}
+
+/// One bit for each byte, the lowest first, set where it is an LF.
+#[inline(always)]
+pub(crate) fn line_feeds(bytes: &[u8; 16]) -> u16 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `white_space`.
+    unsafe {
+        use std::arch::x86_64::*;
+        _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_loadu_si128(bytes.as_ptr().cast()), _mm_set1_epi8(b'\n' as i8))) as u16
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    portable::mask_of(bytes, |byte| byte == b'\n')
 }
 
 /// The number of LFs, or `None` if there is a CR.
@@ -23,10 +45,54 @@ pub(crate) fn count_plain_lines(bytes: &[u8]) -> Option<usize> {
     portable::count_plain_lines(bytes)
 }
 
+/// `copy_from_slice` that makes no call for up to 16 bytes.
+#[inline(always)]
+pub(crate) fn copy_bytes(to: &mut [u8], from: &[u8]) {
+    let length = from.len();
+    assert!(to.len() == length);
+    if length < 4 {
+        if length > 0 {
+            (to[0], to[length / 2], to[length - 1]) = (from[0], from[length / 2], from[length - 1]);
+        }
+    } else if length <= 16 {
+        // Four moves that may overlap, so that no branch depends on a word's length.
+        let last = length - 4;
+        for at in [0, last.min(4), last.min(8), last] {
+            to[at..at + 4].copy_from_slice(&from[at..at + 4]);
+        }
+    } else {
+        to.copy_from_slice(from);
+    }
+}
+
+/// Up to 16 bytes as a little-endian number, by two loads that may overlap.
+#[inline]
+pub(crate) fn load_exactly(bytes: &[u8]) -> u128 {
+    let length = bytes.len();
+    if let (Some(&low), Some(&high)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u128::from(u64::from_le_bytes(low)) | u128::from(u64::from_le_bytes(high)) << (8 * (length - 8))
+    } else if let (Some(&low), Some(&high)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u128::from(u64::from(u32::from_le_bytes(low)) | u64::from(u32::from_le_bytes(high)) << (8 * (length - 4)))
+    } else {
+        u128::from(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte)))
+    }
+}
+
 /// Starts loading `items[index]` into the cache. An index out of bounds does no harm.
 #[inline]
 pub fn prefetch<T>(items: &[T], index: usize) {
-    let address = items.as_ptr().wrapping_add(index);
+    prefetch_address(items.as_ptr().wrapping_add(index).cast());
+}
+
+/// Like [`prefetch`], for an item that may straddle two cache lines.
+#[inline]
+pub(crate) fn prefetch_whole<T>(items: &[T], index: usize) {
+    prefetch(items, index);
+    prefetch_address(items.as_ptr().wrapping_add(index + 1).cast::<u8>().wrapping_sub(1));
+}
+
+#[inline]
+fn prefetch_address(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
     unsafe {
@@ -56,11 +122,13 @@ pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
 }
 
 mod portable {
-    pub fn white_space(bytes: &[u8; 64]) -> u64 {
-        let flags = bytes.map(|byte| u8::from(matches!(byte, b' ' | b'\t'..=b'\r')));
+    #[cfg(any(test, not(target_arch = "x86_64")))]
+    #[inline]
+    pub fn mask_of(bytes: &[u8; 16], is_wanted: impl Fn(u8) -> bool) -> u16 {
+        let flags = bytes.map(|byte| u8::from(is_wanted(byte)));
         // The multiplication gathers the low bits of eight bytes in the top one.
         let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        flags.as_chunks().0.iter().rev().fold(0, |mask, eight| mask << 8 | gather(eight))
+        flags.as_chunks().0.iter().rev().fold(0, |mask, eight| mask << 8 | gather(eight) as u16)
     }
 
     pub fn count_plain_lines(bytes: &[u8]) -> Option<usize> {
@@ -76,18 +144,6 @@ mod avx2 {
     fn load(bytes: &[u8; 32]) -> __m256i {
         // SAFETY: the reference covers 32 bytes, and this load needs no alignment.
         unsafe { _mm256_loadu_si256(bytes.as_ptr().cast()) }
-    }
-
-    #[target_feature(enable = "avx2")]
-    pub fn white_space(bytes: &[u8; 64]) -> u64 {
-        // A byte is white space if it equals the entry for its low four bits.
-        let table = load(b" \0\0\0\0\0\0\0\0\t\n\x0b\x0c\r\0\0 \0\0\0\0\0\0\0\0\t\n\x0b\x0c\r\0\0");
-        let half = |bytes| {
-            let bytes = load(bytes);
-            u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_shuffle_epi8(table, bytes), bytes)) as u32)
-        };
-        let halves = bytes.as_chunks().0;
-        half(&halves[0]) | half(&halves[1]) << 32
     }
 
     #[target_feature(enable = "avx2")]
@@ -123,12 +179,23 @@ mod tests {
     #[test]
     fn every_path_finds_the_same_white_space() {
         for byte in 0..=255 {
-            for place in 0..64 {
-                let mut bytes = [b'x'; 64];
+            for place in 0..16 {
+                let mut bytes = [b'x'; 16];
                 bytes[place] = byte;
-                let expected = u64::from(b" \t\n\x0b\x0c\r".contains(&byte)) << place;
-                assert_eq!((white_space(&bytes), portable::white_space(&bytes)), (expected, expected), "{byte}");
+                let expected = u16::from(b" \t\n\x0b\x0c\r".contains(&byte)) << place;
+                let portable = portable::mask_of(&bytes, |byte| b" \t\n\x0b\x0c\r".contains(&byte));
+                assert_eq!((white_space(&bytes), portable), (expected, expected), "{byte}");
+                assert_eq!(line_feeds(&bytes), u16::from(byte == b'\n') << place);
             }
+        }
+    }
+
+    #[test]
+    fn bytes_are_copied_at_every_length() {
+        for length in 0..40 {
+            let (from, mut to) = (Vec::from_iter(1..=length), vec![0; length.into()]);
+            copy_bytes(&mut to, &from);
+            assert_eq!(to, from);
         }
     }
 

@@ -35,6 +35,7 @@ pub mod job_registry;
 mod key;
 pub mod limits;
 pub mod output;
+mod page_cache;
 pub mod process_tree;
 pub mod protocol;
 pub mod raw;

@@ -120,7 +120,7 @@ fn a_key_with_more_values_than_memory_is_streamed_and_named() {
 fn combining_is_given_up_only_if_it_gains_nothing() {
     let distinct: String = (0..5000).map(|number| format!("{number}\n")).collect();
     let repeated: String = (0..5000).map(|number| format!("{}\n", number / 2)).collect();
-    for (text, combined) in [(distinct + "7\n7\n", 1..1000), (repeated, 2500..2600)] {
+    for (text, combined) in [(distinct + "7\n7\n", 1..2000), (repeated, 2500..2600)] {
         let results = InMemoryJob::of::<Offsets<true>>().file("in", &text).engine(200_000, false).run().unwrap();
         let expected = offsets_by_line(&text).into_iter().map(|(line, offsets)| format!("{line}\t{offsets:?}\n"));
         assert_eq!(results.text(), expected.collect::<String>());

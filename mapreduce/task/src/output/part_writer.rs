@@ -99,18 +99,21 @@ impl PartWriter {
         self.flush_if_full()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn flush_if_full(&mut self) -> Result {
-        if self.pending.len() >= self.flush_bytes {
-            self.flush()?;
-        }
-        Ok(())
+        if self.pending.len() >= self.flush_bytes { self.flush_aligned() } else { Ok(()) }
     }
 
-    fn flush(&mut self) -> Result<(), Fault> {
+    /// The page cache takes an aligned write in one large page, and any other in many small ones.
+    #[cold]
+    fn flush_aligned(&mut self) -> Result {
+        Ok(self.flush(self.pending.len() / self.flush_bytes * self.flush_bytes)?)
+    }
+
+    fn flush(&mut self, bytes: usize) -> Result<(), Fault> {
         let mut pending = std::mem::take(&mut self.pending);
-        self.write(&pending)?;
-        pending.clear();
+        self.write(&pending[..bytes])?;
+        pending.drain(..bytes);
         self.pending = pending;
         Ok(())
     }
@@ -126,7 +129,7 @@ impl PartWriter {
     /// Ends the file, and waits until the worker has stored it.
     pub fn commit(&mut self) -> Result {
         self.format.end_file(&mut self.pending)?;
-        self.flush()?;
+        self.flush(self.pending.len())?;
         if let Some(file) = self.file.take() {
             self.task.count("task", "output_bytes", file.commit()? as i64);
         }

@@ -73,22 +73,25 @@ impl MapSink {
     }
 
     /// Counts records that were combined before they came to be stored.
+    #[inline]
     pub(crate) fn count_emitted(&mut self, records: usize) {
         self.emitted.add(records);
     }
 
     #[inline(always)]
     pub(crate) fn store(&mut self, partition: u32, record: &ShuffleRecord) -> Result {
-        if self.discards {
+        if self.discards || self.sorter.try_push(partition, record)? {
             return Ok(());
         }
-        if self.combiner.is_some() && !self.sorter.has_space_for(record) {
-            self.combine()?;
-        }
-        Ok(self.sorter.push(partition, record)?)
+        self.store_when_full(partition, *record)
     }
 
     #[cold]
+    fn store_when_full(&mut self, partition: u32, record: ShuffleRecord) -> Result {
+        self.combine()?;
+        Ok(self.sorter.push(partition, &record)?)
+    }
+
     fn combine(&mut self) -> Result {
         let Some((combiner, combined)) = &mut self.combiner else { return Ok(()) };
         self.sorter.drain_buffer(|run| self.task.in_engine(|| combiner(run, combined)))

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::batch::{Batch, RecordKind, RecordOrigin};
+use super::line_ends::LineEnds;
 use crate::error::Result;
 use crate::value::{self, render};
 
@@ -115,7 +116,7 @@ impl<'a> Block<'a> {
     #[inline]
     pub fn records(&self) -> impl Iterator<Item = Record<'a>> + use<'a> {
         let Batch { bytes, spans, offset, origin } = self.batch;
-        let (mut spans, mut ends, mut start) = (spans.iter(), memchr::memchr_iter(b'\n', bytes), 0);
+        let (mut spans, mut ends, mut start) = (spans.iter(), LineEnds::new(bytes), 0);
         std::iter::from_fn(move || {
             let (end, offset) = match spans.next() {
                 Some(span) => (start + span.length, span.offset),

@@ -3,6 +3,7 @@
 mod batch;
 mod block;
 pub(crate) mod csv_fields;
+mod line_ends;
 
 pub use batch::{Batch, RecordKind, RecordOrigin, Span};
 pub use block::{Block, Record};

@@ -7,6 +7,7 @@ use super::record_preview;
 use crate::error::{Result, catch_panic};
 use crate::input::{self, MapInput};
 use crate::job_registry::{JobRegistry, PreparedJob};
+use crate::page_cache;
 use crate::protocol::{Fault, FileSplit, MapWork, Outcome, Phase, Product, ReduceWork, Work, into_fault};
 use crate::raw::MapSink;
 use crate::shuffle::{ReduceInput, Run};
@@ -96,7 +97,11 @@ fn map(task: &Task, prepared: PreparedJob, work: &MapWork) -> Result<Product> {
         sink.finish_direct()
     } else {
         let file = File::create(&work.output).map_err(|cause| task.scratch_failed(cause))?;
-        Ok(sink.into_sorter()?.into_map_output(file)?)
+        let product = sink.into_sorter()?.into_map_output(file)?;
+        if let Product::MapOutput { segments, .. } = &product {
+            page_cache::release_input(task.spec(), &work.file_splits, segments.iter().map(|it| it.bytes).sum());
+        }
+        Ok(product)
     }
 }
 

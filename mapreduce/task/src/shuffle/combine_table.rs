@@ -1,36 +1,44 @@
 //! The hash table in which a map's values are combined before they are sorted.
 //!
-//! Its time goes to cache misses. So a short key lives in its slot, and a key is not looked up when it is added:
-//! its slot is prefetched, and the lookups are made in batches. The hash is seeded, and nothing depends on it but
-//! the order of [`CombineTable::drain`], which the sort undoes.
+//! Its time goes to cache misses. So the entries lie in the order of their arrival, which puts the common keys close
+//! together, a short key lives in its entry, and the slots that point to the entries are small. A key is not looked up
+//! when it is added: lookups are made in batches, each step prefetching for the next. The hash is seeded, and no
+//! result depends on it.
 
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 
-use super::record::{load_exactly, load_short};
-use crate::cpu::{huge_vec, prefetch};
+use super::record::keep_first;
+use crate::cpu::{huge_vec, load_exactly, prefetch, prefetch_whole};
 use crate::error::Result;
 
 const INLINE_BYTES: usize = 15;
 const BATCH: usize = 128;
-const FIRST_SLOTS: usize = 1024;
+const FIRST_SLOTS: usize = 16 * BATCH;
 
-/// A key of up to 15 bytes with its length in the top byte. For a longer key that byte is `FF`, the low half is its
-/// hash, and the bits between say where its length and bytes are kept.
-#[derive(Clone, Copy, PartialEq)]
+/// A key of up to 15 bytes with its length in the top byte. For a longer key that byte says whether the key is kept with
+/// the table or with the batch, the low half is its hash, and the bits between say where its length and bytes are.
+#[derive(Clone, Copy)]
 struct KeyTag([u64; 2]);
 
 impl KeyTag {
-    const LONG: u64 = 0xff << 56;
+    const LONG_IN_TABLE: u64 = 0xfe << 56;
+    const LONG_IN_BATCH: u64 = 0xff << 56;
 
     #[inline(always)]
     fn is_long(self) -> bool {
-        self.0[1] >= Self::LONG
+        self.0[1] >= Self::LONG_IN_TABLE
+    }
+
+    /// Whether a key of the batch and one of the table are the same short key.
+    #[inline(always)]
+    fn is_same_short(self, other: Self) -> bool {
+        (self.0[0] ^ other.0[0]) | (self.0[1] ^ other.0[1]) == 0
     }
 
     fn long_key_offset(self) -> usize {
-        (self.0[1] ^ Self::LONG) as usize
+        (self.0[1] & !Self::LONG_IN_BATCH) as usize
     }
 
     fn long_key(self, keys: &[u8]) -> &[u8] {
@@ -38,34 +46,74 @@ impl KeyTag {
         &rest[..usize::from_ne_bytes(*length)]
     }
 
-    fn store_long(hash: u64, key: &[u8], keys: &mut Vec<u8>) -> Self {
-        let tag = Self([hash, Self::LONG | keys.len() as u64]);
+    fn store_long(kind: u64, hash: u64, key: &[u8], keys: &mut Vec<u8>) -> Self {
+        let tag = Self([hash, kind | keys.len() as u64]);
         keys.extend_from_slice(&key.len().to_ne_bytes());
         keys.extend_from_slice(key);
         tag
     }
 }
 
-/// With a value of one word, a slot never straddles two cache lines.
-#[repr(align(32))]
-struct TableSlot<V>(Option<(KeyTag, V)>);
-
-struct PendingValue<V> {
+struct TableEntry<V> {
     tag: KeyTag,
-    hash: u64,
     value: V,
 }
 
-/// Open addressing with linear probing.
+/// Open addressing with linear probing, at most half full.
+///
+/// The low bits of a hash choose a slot. A slot is 0 if it is empty. Otherwise it has the hash's other bits, and in
+/// place of the low ones its entry's number, counted from 1.
+struct Slots(Vec<u32>);
+
+impl Slots {
+    fn new(count: usize) -> Self {
+        let mut slots = huge_vec(count);
+        slots.resize(count, 0);
+        Self(slots)
+    }
+
+    #[inline(always)]
+    fn mask(&self) -> u32 {
+        self.0.len() as u32 - 1
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, hash: u32) {
+        prefetch(&self.0, (hash & self.mask()) as usize);
+    }
+
+    /// The first slot from `start` on that is empty or agrees with the hash, and its entry's number from 1, or 0.
+    #[inline(always)]
+    fn probe(&self, hash: u32, start: u32) -> (u32, u32) {
+        let (mask, mut index) = (self.mask(), start);
+        let slots = &self.0[..=mask as usize];
+        loop {
+            let slot = slots[(index & mask) as usize];
+            if slot ^ hash <= mask || slot == 0 {
+                return (index & mask, slot & mask);
+            }
+            index = index.wrapping_add(1);
+        }
+    }
+
+    /// Takes the first empty slot from `start` on. `number` counts from 0.
+    #[inline(always)]
+    fn insert(&mut self, hash: u32, start: u32, number: usize) {
+        let (mask, mut index) = (self.mask(), start);
+        while self.0[(index & mask) as usize] != 0 {
+            index = index.wrapping_add(1);
+        }
+        self.0[(index & mask) as usize] = hash & !mask | (number as u32 + 1);
+    }
+}
+
 pub(crate) struct CombineTable<V> {
-    slots: Vec<TableSlot<V>>,
-    used: usize,
+    slots: Slots,
+    entries: Vec<TableEntry<V>>,
     /// Values combined into the table since the table was last empty.
     combined: usize,
     long_keys: Vec<u8>,
-    batch: Vec<PendingValue<V>>,
-    /// The values of the batch whose first slot holds another key, or whose key is long.
-    displaced: Vec<PendingValue<V>>,
+    batch: Vec<TableEntry<V>>,
     batch_keys: Vec<u8>,
     /// An upper estimate of what the values hold on the heap.
     heap_bytes: usize,
@@ -74,15 +122,14 @@ pub(crate) struct CombineTable<V> {
 }
 
 impl<V> CombineTable<V> {
+    /// The entries or the long keys may come to fill the limit, but only the pages that are touched take memory.
     pub fn new(limit_bytes: usize) -> Self {
-        let slots = (limit_bytes / 4 / size_of::<TableSlot<V>>()).next_power_of_two().clamp(2 * BATCH, FIRST_SLOTS);
         Self {
-            slots: empty_slots(slots),
-            used: 0,
+            slots: Slots::new(FIRST_SLOTS),
+            entries: huge_vec(limit_bytes / size_of::<TableEntry<V>>() + BATCH),
             combined: 0,
             long_keys: huge_vec(limit_bytes),
             batch: Vec::with_capacity(BATCH),
-            displaced: Vec::with_capacity(BATCH),
             batch_keys: Vec::new(),
             heap_bytes: 0,
             limit_bytes,
@@ -98,28 +145,40 @@ impl<V> CombineTable<V> {
             return self.add_long(key, value);
         }
         let start = key.as_ptr().addr().wrapping_sub(nearby.as_ptr().addr());
-        let within = start < nearby.len().saturating_sub(16);
-        let bytes = if within { load_short(nearby, start, key.len()) } else { load_exactly(key) };
-        let tag = KeyTag([bytes as u64, (bytes >> 64) as u64 | (key.len() as u64) << 56]);
-        self.enqueue(tag, self.hash_short(tag), value)
+        let bytes = match nearby.get(start..).and_then(<[u8]>::first_chunk) {
+            Some(sixteen) => keep_first(sixteen, key.len()),
+            None => load_exactly(key),
+        };
+        self.enqueue(KeyTag([bytes as u64, (bytes >> 64) as u64 | (key.len() as u64) << 56]), value)
     }
 
     fn add_long(&mut self, key: &[u8], value: V) -> bool {
-        let hash = self.hasher.hash_one(key);
-        let tag = KeyTag::store_long(hash, key, &mut self.batch_keys);
-        self.enqueue(tag, hash, value) || self.batch_keys.len() > 64 << 10
+        let tag = KeyTag::store_long(KeyTag::LONG_IN_BATCH, self.hasher.hash_one(key), key, &mut self.batch_keys);
+        self.enqueue(tag, value) || self.batch_keys.len() > 64 << 10
     }
 
     #[inline(always)]
-    fn enqueue(&mut self, tag: KeyTag, hash: u64, value: V) -> bool {
-        prefetch(&self.slots, hash as usize & (self.slots.len() - 1));
-        self.batch.push(PendingValue { tag, hash, value });
+    fn enqueue(&mut self, tag: KeyTag, value: V) -> bool {
+        self.batch.push(TableEntry { tag, value });
         self.batch.len() >= BATCH
     }
 
     #[inline(always)]
-    fn hash_short(&self, tag: KeyTag) -> u64 {
-        self.hasher.hash_one(u128::from(tag.0[0]) | u128::from(tag.0[1]) << 64)
+    fn hash(&self, tag: KeyTag) -> u32 {
+        let high = if tag.is_long() { 0 } else { tag.0[1] };
+        self.hasher.hash_one(u128::from(tag.0[0]) | u128::from(high) << 64) as u32
+    }
+
+    /// Hashes up to a batch of keys, and prefetches their slots. A prefetch holds the processor up until its address is
+    /// translated, and only in a loop as short as this do many translations overlap.
+    #[inline(never)]
+    fn hash_all(&self, keys: &[TableEntry<V>]) -> [u32; BATCH] {
+        let mut hashes = [0; BATCH];
+        for (hash, key) in hashes.iter_mut().zip(keys) {
+            *hash = self.hash(key.tag);
+            self.slots.prefetch(*hash);
+        }
+        hashes
     }
 
     /// Accounts for a value that holds memory of its own, and returns whether that is more than the table may hold.
@@ -132,119 +191,116 @@ impl<V> CombineTable<V> {
     /// [`reserve_batch`](Self::reserve_batch) must be called.
     #[inline]
     pub fn combine_batch(&mut self, combine: impl Fn(&mut V, V)) -> usize {
-        let (count, mask) = (self.batch.len(), self.slots.len() - 1);
-        let slots = &mut self.slots[..=mask];
-        // Probing on would wait for another cache line, so that is put off until the line has been prefetched.
-        // All values of one key take the same way, and so keep their order.
-        for waiting in self.batch.drain(..) {
-            let (index, tag) = (waiting.hash as usize & mask, waiting.tag);
-            match &mut slots[index].0 {
-                Some((other, total)) if (*other == tag) & !tag.is_long() => combine(total, waiting.value),
-                empty @ None if !tag.is_long() => {
-                    *empty = Some((tag, waiting.value));
-                    self.used += 1;
-                }
-                slot => {
-                    match slot {
-                        Some((other, _)) if other.is_long() && other.0[0] == tag.0[0] => {
-                            prefetch(&self.long_keys, other.long_key_offset());
-                        }
-                        _ => [1, 3].into_iter().for_each(|step| prefetch(slots, index + step)),
-                    }
-                    self.displaced.push(waiting);
-                }
+        let mut batch = std::mem::take(&mut self.batch);
+        let (count, hashes) = (batch.len(), self.hash_all(&batch));
+        let candidates = self.find_candidates(&hashes[..count]);
+        for (index, TableEntry { tag, value }) in batch.drain(..).enumerate() {
+            match self.entries.get_mut(candidates[index] as usize) {
+                Some(entry) if tag.is_same_short(entry.tag) => combine(&mut entry.value, value),
+                _ => self.combine_or_insert(tag, hashes[index], value, &combine),
             }
         }
-        for PendingValue { tag, hash, value } in self.displaced.drain(..) {
-            let mut index = hash as usize;
-            loop {
-                match &mut slots[index & mask].0 {
-                    Some((other, total)) if other.0[0] == tag.0[0] => {
-                        let equal = match tag.is_long() {
-                            false => other.0[1] == tag.0[1],
-                            true => {
-                                other.is_long() && other.long_key(&self.long_keys) == tag.long_key(&self.batch_keys)
-                            }
-                        };
-                        if equal {
-                            break combine(total, value);
-                        }
-                    }
-                    Some(_) => {}
-                    empty @ None => {
-                        let stored = match tag.is_long() {
-                            false => tag,
-                            true => KeyTag::store_long(hash, tag.long_key(&self.batch_keys), &mut self.long_keys),
-                        };
-                        *empty = Some((stored, value));
-                        self.used += 1;
-                        break;
-                    }
-                }
-                index = index.wrapping_add(1);
-            }
-        }
+        self.batch = batch;
         self.batch_keys.clear();
         self.combined += count;
         count
     }
 
-    /// Makes sure that another batch fits, or returns false if the table must be drained for that.
-    #[inline]
-    pub fn reserve_batch(&mut self) -> bool {
-        let spare_bytes = self.limit_bytes.saturating_sub(self.long_keys.len() + self.heap_bytes);
-        let slot_bytes = size_of_val(self.slots.as_slice());
-        if self.used + BATCH <= self.slots.len() / 4 * 3 {
-            return slot_bytes <= spare_bytes;
+    /// Finds the number of the entry that is likely to hold each key, and prefetches that entry.
+    #[inline(never)]
+    fn find_candidates(&self, hashes: &[u32]) -> [u32; BATCH] {
+        let mut all = [0; BATCH];
+        let candidates = &mut all[..hashes.len()];
+        for (candidate, &hash) in candidates.iter_mut().zip(hashes) {
+            *candidate = self.slots.probe(hash, hash).1.saturating_sub(1);
+            prefetch_whole(&self.entries, *candidate as usize);
         }
-        // Growing fourfold while the table is small saves most of the rehashing.
-        let factors: &[usize] = if slot_bytes <= 8 << 20 { &[4, 2] } else { &[2] };
-        let factor = factors.iter().find(|&factor| slot_bytes * (factor + 1) <= spare_bytes);
-        factor.map(|factor| self.grow(self.slots.len() * factor)).is_some()
+        if !self.batch_keys.is_empty() {
+            let entries = candidates.iter().filter_map(|&candidate| self.entries.get(candidate as usize));
+            for entry in entries.filter(|entry| entry.tag.is_long()) {
+                prefetch(&self.long_keys, entry.tag.long_key_offset());
+                prefetch(&self.long_keys, entry.tag.long_key_offset() + 32);
+            }
+        }
+        all
     }
 
+    #[inline(always)]
+    fn combine_or_insert(&mut self, mut tag: KeyTag, hash: u32, value: V, combine: impl Fn(&mut V, V)) {
+        let (mut index, mut number) = self.slots.probe(hash, hash);
+        while number > 0 {
+            let entry = &mut self.entries[number as usize - 1];
+            let is_equal = match tag.is_long() {
+                false => tag.is_same_short(entry.tag),
+                true => entry.tag.is_long() && entry.tag.long_key(&self.long_keys) == tag.long_key(&self.batch_keys),
+            };
+            if is_equal {
+                return combine(&mut entry.value, value);
+            }
+            (index, number) = self.slots.probe(hash, index + 1);
+        }
+        if tag.is_long() {
+            tag = KeyTag::store_long(
+                KeyTag::LONG_IN_TABLE,
+                tag.0[0],
+                tag.long_key(&self.batch_keys),
+                &mut self.long_keys,
+            );
+        }
+        self.slots.insert(hash, index, self.entries.len());
+        self.entries.push(TableEntry { tag, value });
+    }
+
+    /// Makes sure that another batch fits, or returns false if the table must be drained: it is full, or it is large
+    /// and [ineffective](Self::is_ineffective).
+    #[inline]
+    pub fn reserve_batch(&mut self) -> bool {
+        let entries = self.entries.len() + BATCH;
+        let held_bytes = entries * size_of::<TableEntry<V>>() + self.long_keys.len() + self.heap_bytes;
+        let (slots, spare_bytes) = (self.slots.0.len(), self.limit_bytes.saturating_sub(held_bytes));
+        let fits = |slots: usize| slots * size_of::<u32>() <= spare_bytes;
+        if entries <= slots / 2 {
+            return fits(slots);
+        }
+        // Growing fourfold while the table is small saves most of the rehashing.
+        let grown = if slots < 1 << 20 && fits(16 * slots) { 4 * slots } else { 2 * slots };
+        let grows = fits(grown) && !(held_bytes > self.limit_bytes / 8 && self.is_ineffective());
+        if grows {
+            self.grow(grown);
+        }
+        grows
+    }
+
+    /// The earliest keys, which tend to be the commonest, are inserted first and so need the fewest probes.
     #[cold]
     fn grow(&mut self, slots: usize) {
-        let old = std::mem::replace(&mut self.slots, empty_slots(slots));
-        for (tag, value) in old.into_iter().filter_map(|slot| slot.0) {
-            let mut index = if tag.is_long() { tag.0[0] } else { self.hash_short(tag) } as usize & (slots - 1);
-            while self.slots[index].0.is_some() {
-                index = (index + 1) & (slots - 1);
+        self.slots.0 = Vec::new();
+        self.slots = Slots::new(slots);
+        for (first, entries) in (0..).step_by(BATCH).zip(self.entries.chunks(BATCH)) {
+            for (number, hash) in (first..first + entries.len()).zip(self.hash_all(entries)) {
+                self.slots.insert(hash, hash, number);
             }
-            self.slots[index].0 = Some((tag, value));
         }
     }
 
     /// Whether so few values met an equal key that sorting them all would have cost less than looking them up.
     pub fn is_ineffective(&self) -> bool {
-        self.used > BATCH && self.combined - self.used < self.combined / 8
+        self.entries.len() > BATCH && self.combined - self.entries.len() < self.combined / 8
     }
 
     /// Hands over every key of the table with its value.
     pub fn drain(&mut self, mut take: impl FnMut(&[u8], V) -> Result) -> Result {
-        for slots in self.slots.chunks_mut(64) {
-            // A test of each slot would be mispredicted half the time.
-            let mut full = slots.iter().rev().fold(0u64, |full, slot| full << 1 | u64::from(slot.0.is_some()));
-            while let Some((tag, value)) = slots.get_mut(full.trailing_zeros() as usize).and_then(|slot| slot.0.take())
-            {
-                full &= full - 1;
-                let inline = tag.0.map(u64::to_le_bytes);
-                let inline = inline.as_flattened();
-                let key =
-                    if tag.is_long() { tag.long_key(&self.long_keys) } else { &inline[..usize::from(inline[15])] };
-                take(key, value)?;
-            }
+        self.slots.0.fill(0);
+        for TableEntry { tag, value } in self.entries.drain(..) {
+            let inline = tag.0.map(u64::to_le_bytes);
+            let inline = inline.as_flattened();
+            let key = if tag.is_long() { tag.long_key(&self.long_keys) } else { &inline[..usize::from(inline[15])] };
+            take(key, value)?;
         }
         self.long_keys.clear();
-        (self.used, self.combined, self.heap_bytes) = (0, 0, 0);
+        (self.combined, self.heap_bytes) = (0, 0);
         Ok(())
     }
-}
-
-fn empty_slots<V>(count: usize) -> Vec<TableSlot<V>> {
-    let mut slots = huge_vec(count);
-    slots.resize_with(count, || TableSlot(None));
-    slots
 }
 
 #[cfg(test)]

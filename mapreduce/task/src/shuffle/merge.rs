@@ -3,57 +3,17 @@
 use std::collections::VecDeque;
 use std::hint::select_unpredictable;
 
-use super::record::{ShuffleRecord, append, load_short};
+use super::record::{ShuffleRecord, append, keep_first};
 use super::run::{Run, RunReader, RunWriter};
+use super::run_cursor::{PREFIX_BYTES, RecordPlace, RunCursor, RunHead};
 use crate::protocol::Fault;
 use crate::task::Task;
 
-const PREFIX_BYTES: usize = 14;
-
-/// The sort key of a run's current record. From the high bits down: 14 bytes of key, the key's length (15 if longer),
-/// and the run's number.
-#[derive(Clone, Copy)]
-struct RunHead(u128);
-
-impl RunHead {
-    /// After every record, since no key has this length.
-    const END: Self = Self(u128::MAX);
-
-    #[inline(always)]
-    fn advance(reader: &mut RunReader, run: usize) -> Result<Self, Fault> {
-        if !reader.advance()? {
-            return Ok(Self::END);
-        }
-        let (block, layout) = reader.place();
-        let length = layout.payload - layout.sort;
-        let prefix = load_short(block, layout.sort, length.min(PREFIX_BYTES)).swap_bytes();
-        Ok(Self(prefix | (length.min(PREFIX_BYTES + 1) << 8 | run) as u128))
-    }
-
-    #[inline(always)]
-    fn run(self) -> usize {
-        usize::from(self.0 as u8)
-    }
-
-    #[inline(always)]
-    fn is_partial(self) -> bool {
-        usize::from((self.0 >> 8) as u8) == PREFIX_BYTES + 1
-    }
-
-    #[inline(always)]
-    fn precedes(self, other: Self, readers: &[RunReader]) -> bool {
-        if self.is_partial() && (self.0 ^ other.0) >> 8 == 0 {
-            let whole = |head: Self| (readers[head.run()].record().sort, head.run());
-            return whole(self) < whole(other);
-        }
-        self.0 < other.0
-    }
-}
-
-/// A tournament tree: each inner node holds the loser of its match, and node 0 the overall winner.
+/// A tournament tree: each inner node, numbered from 1, holds the loser of its match.
 pub(super) struct Merge {
-    readers: Vec<RunReader>,
+    cursors: Vec<RunCursor>,
     tree: Vec<RunHead>,
+    winner: RunHead,
 }
 
 impl Merge {
@@ -72,8 +32,8 @@ impl Merge {
                 if merged.is_empty() && waiting.is_empty() {
                     return Ok(merge);
                 }
-                if merge.readers.len() < most && !waiting.is_empty() {
-                    fan_in = merge.readers.len();
+                if merge.cursors.len() < most && !waiting.is_empty() {
+                    fan_in = merge.cursors.len();
                 }
                 let writer = match &mut writer {
                     Some(writer) => writer,
@@ -89,81 +49,96 @@ impl Merge {
 
     /// Takes up to `most` runs from the front, or fewer if their records are so long that they fill the memory.
     fn open_some(task: &Task, runs: &mut VecDeque<Run>, most: usize) -> Result<Self, Fault> {
-        let (mut readers, mut buffered_bytes) = (Vec::new(), 0);
-        while readers.len() < most && (readers.len() < 2 || buffered_bytes < task.budget().half().bytes) {
+        let (mut cursors, mut buffered_bytes) = (Vec::new(), 0);
+        while cursors.len() < most && (cursors.len() < 2 || buffered_bytes < task.budget().half().bytes) {
             let Some(run) = runs.pop_front() else { break };
             let reader = RunReader::open(task, run)?;
             buffered_bytes += reader.buffered_bytes();
-            readers.push(reader);
+            cursors.push(RunCursor::new(reader, cursors.len() as u8));
         }
 
-        let leaves = readers.len().next_power_of_two();
+        let leaves = cursors.len().next_power_of_two();
         let mut winners = vec![RunHead::END; 2 * leaves];
-        for (run, reader) in readers.iter_mut().enumerate() {
-            winners[leaves + run] = RunHead::advance(reader, run)?;
+        for (run, cursor) in cursors.iter_mut().enumerate() {
+            winners[leaves + run] = cursor.advance()?;
         }
         let mut tree = vec![RunHead::END; leaves];
         for node in (1..leaves).rev() {
             let (left, right) = (winners[2 * node], winners[2 * node + 1]);
-            (winners[node], tree[node]) = if left.precedes(right, &readers) { (left, right) } else { (right, left) };
+            (winners[node], tree[node]) = play(left, right, &cursors);
         }
-        tree[0] = winners[1];
-        Ok(Self { readers, tree })
+        Ok(Self { cursors, tree, winner: winners[1] })
+    }
+
+    /// The current record's block, and its place there.
+    #[inline(always)]
+    fn place(&self) -> Option<(&[u8], &RecordPlace)> {
+        self.cursors.get(self.winner.run()).map(|cursor| (cursor.block(), cursor.place()))
     }
 
     #[inline(always)]
     pub fn current(&self) -> Option<ShuffleRecord<'_>> {
-        self.readers.get(self.tree[0].run()).map(RunReader::record)
+        self.place().map(|(block, place)| place.record_in(block))
     }
 
     /// The first 14 bytes of the current record's key, from the top.
     #[inline(always)]
     pub fn prefix(&self) -> u128 {
-        self.tree[0].0
+        self.winner.0
     }
 
     /// Whether the current record's group is `group`, whose first record had this [`prefix`](Self::prefix).
     #[inline(always)]
     pub fn is_in_group(&self, group: &[u8], prefix: u128) -> bool {
-        let agreeing_bytes = (self.prefix() ^ prefix).leading_zeros() as usize / 8;
-        agreeing_bytes >= group.len().min(PREFIX_BYTES)
-            && self.current().is_some_and(|record| {
-                record.group_len == group.len() && (group.len() <= PREFIX_BYTES || record.group() == group)
+        keep_first(&(self.prefix() ^ prefix).to_be_bytes(), group.len().min(PREFIX_BYTES)) == 0
+            && self.place().is_some_and(|(block, place)| {
+                place.group_len as usize == group.len()
+                    && (group.len() <= PREFIX_BYTES || place.record_in(block).group() == group)
             })
     }
 
     /// Replaces `key` with the current record's sort bytes, and returns the length of its group.
     #[inline(always)]
     pub fn copy_key(&self, key: &mut Vec<u8>) -> Option<usize> {
-        let (block, layout) = self.readers.get(self.tree[0].run())?.place();
+        let (block, place) = self.place()?;
         key.clear();
-        append(key, block, layout.sort..layout.payload);
-        Some(layout.group_len)
+        append(key, block, place.sort_range());
+        Some(place.group_len as usize)
     }
 
     /// Moves past the current record, which must exist.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<(), Fault> {
-        let run = self.tree[0].run();
-        let mut winner = RunHead::advance(&mut self.readers[run], run)?;
-        let mut node = (self.tree.len() + run) / 2;
+        let run = self.winner.run();
+        let mut winner = self.cursors[run].advance()?;
+        let tree = self.tree.as_mut_slice();
+        let mut node = (tree.len() + run) / 2;
         while node > 0 {
-            let rival = self.tree[node];
-            let lost = rival.precedes(winner, &self.readers);
-            self.tree[node] = select_unpredictable(lost, winner, rival);
-            winner = select_unpredictable(lost, rival, winner);
+            (winner, tree[node]) = play(winner, tree[node], &self.cursors);
             node /= 2;
         }
-        self.tree[0] = winner;
+        self.winner = winner;
         Ok(())
     }
 
     pub fn copy_to(mut self, writer: &mut RunWriter) -> Result<(), Fault> {
-        while let Some(reader) = self.readers.get(self.tree[0].run()) {
-            let (block, layout) = reader.place();
-            writer.push(block, layout)?;
+        while let Some(cursor) = self.cursors.get(self.winner.run()) {
+            writer.push(cursor.block(), cursor.encoded_range())?;
             self.advance()?;
         }
         Ok(())
     }
+}
+
+/// The winner and the loser of a match.
+#[inline(always)]
+fn play(a: RunHead, b: RunHead, cursors: &[RunCursor]) -> (RunHead, RunHead) {
+    let a_wins = if a.ties_with(b) { whole_key(a, cursors) < whole_key(b, cursors) } else { a.0 < b.0 };
+    (select_unpredictable(a_wins, a, b), select_unpredictable(a_wins, b, a))
+}
+
+#[inline]
+fn whole_key(head: RunHead, cursors: &[RunCursor]) -> (&[u8], usize) {
+    let cursor = &cursors[head.run()];
+    (&cursor.block()[cursor.place().sort_range()], head.run())
 }

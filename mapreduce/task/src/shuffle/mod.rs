@@ -8,6 +8,7 @@ mod radix;
 mod record;
 mod reduce_input;
 mod run;
+mod run_cursor;
 mod sort;
 mod sorter;
 

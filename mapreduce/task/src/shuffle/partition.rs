@@ -1,6 +1,6 @@
 //! Which reduce task gets a key.
 
-use super::record::load_exactly;
+use crate::cpu::load_exactly;
 
 /// The default partitioner: the high half of XXH3-64, modulo the number of partitions.
 ///
@@ -8,7 +8,12 @@ use super::record::load_exactly;
 /// come from earlier builds, so it is the same everywhere and for ever.
 #[inline]
 pub fn hash_partition(group: &[u8], partitions: u32) -> u32 {
-    if partitions == 1 { 0 } else { (xxhash_rust::xxh3::xxh3_64(group) >> 32) as u32 % partitions }
+    if partitions == 1 {
+        return 0;
+    }
+    let hash = (xxhash_rust::xxh3::xxh3_64(group) >> 32) as u32;
+    // The default number of partitions is a power of two, which needs no division.
+    if partitions & (partitions - 1) == 0 { hash & (partitions - 1) } else { hash % partitions }
 }
 
 /// Partitions that are ranges of keys. Each boundary is the least key of the partition after it.
@@ -47,6 +52,7 @@ mod tests {
     fn the_hash_never_changes() {
         let keys: [&[u8]; 4] = [b"", b"the", b"a key of more than sixteen bytes", &[0xff; 300]];
         assert_eq!(keys.map(|key| hash_partition(key, 5000)), [709, 3131, 568, 4290]);
+        assert_eq!(keys.map(|key| hash_partition(key, 8)), [709, 3131, 568, 4290].map(|partition| partition % 8));
     }
 
     #[test]

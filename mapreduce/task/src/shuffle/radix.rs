@@ -1,71 +1,136 @@
-//! An MSD radix sort of 128-bit numbers: a byte at a time, from the highest bit in which they differ.
+//! A radix sort of 128-bit numbers, by the highest bytes in which they differ.
+//!
+//! Many numbers are divided by one byte, in place. Those that fit the cache are sorted on two or three bytes, the
+//! lowest first, which takes no branch that depends on them and leaves few in doubt.
+
+use std::ops::Range;
+
+use crate::cpu::prefetch;
 
 /// Up to this many numbers, a comparison sort is faster than a radix pass.
-const FEW: usize = 64;
+const FEW: usize = 48;
 
-/// Up to this many numbers are distributed through a spare buffer, which stays in the cache. More are
-/// distributed in place.
-const MAX_SPARE: usize = 32 << 10;
+/// Up to this many numbers, two bytes tell most of them apart.
+const MAX_FOR_TWO_BYTES: usize = 256;
+
+/// Up to this many numbers are distributed through a spare buffer, which stays in the cache.
+const MAX_SPARE: usize = 16 << 10;
 
 const BUCKETS: usize = 256;
 
-/// A number whose order is that of its bits as a `u128`.
-pub(super) trait RadixKey: Copy + Ord + Into<u128> {}
+/// A `u128` that is kept as little-endian bytes, so that any of them takes one load.
+#[derive(Clone, Copy, Default)]
+#[repr(align(16))]
+pub(super) struct Number([u8; 16]);
 
-impl<N: Copy + Ord + Into<u128>> RadixKey for N {}
+impl Number {
+    #[inline(always)]
+    pub fn new(number: u128) -> Self {
+        Self(number.to_le_bytes())
+    }
 
-/// `spare` is only memory to reuse.
-pub(super) fn sort<N: RadixKey>(numbers: &mut [N], spare: &mut Vec<N>) {
-    if numbers.len() <= FEW {
-        return numbers.sort_unstable();
+    #[inline(always)]
+    pub fn get(self) -> u128 {
+        u128::from_le_bytes(self.0)
     }
-    if numbers.is_sorted() {
-        return;
-    }
-    let first = numbers[0].into();
-    let differing = numbers.iter().fold(0, |bits, &number| bits | (number.into() ^ first));
-    let shift = (128 - differing.leading_zeros()).saturating_sub(8);
-    // A shift of 64 bits is cheaper than one of 128.
-    let ends = match shift {
-        64.. => distribute(numbers, spare, |number| ((number >> 64) as u64 >> (shift - 64)) as u8),
-        _ => distribute(numbers, spare, |number| (number >> shift) as u8),
-    };
-    let mut start = 0;
-    for end in ends {
-        if end - start > 1 {
-            sort(&mut numbers[start..end], spare);
-        }
-        start = end;
+
+    #[inline(always)]
+    fn digit(&self, byte: usize) -> usize {
+        usize::from(self.0[byte % 16])
     }
 }
 
-/// Orders the numbers by their digit, and returns where each digit's bucket ends.
+/// `spare` is only memory to reuse.
 #[inline(always)]
-fn distribute<N: RadixKey>(numbers: &mut [N], spare: &mut Vec<N>, digit: impl Fn(u128) -> u8) -> [usize; BUCKETS] {
-    let mut next = [0; BUCKETS];
-    numbers.iter().for_each(|&number| next[usize::from(digit(number.into()))] += 1);
-    let mut total = 0;
-    let ends = next.each_mut().map(|count| {
-        total += std::mem::replace(count, total);
-        total
-    });
-    if numbers.len() <= MAX_SPARE {
-        spare.clear();
-        spare.extend_from_slice(numbers);
-        for &number in &*spare {
-            let place = &mut next[usize::from(digit(number.into()))];
-            numbers[*place] = number;
+pub(super) fn sort(numbers: &mut [Number], spare: &mut Vec<Number>) {
+    match numbers {
+        [] | [_] => {}
+        [a, b] => [*a, *b] = [a.get().min(b.get()), a.get().max(b.get())].map(Number::new),
+        _ if numbers.len() <= FEW => numbers.sort_unstable_by_key(|number| number.get()),
+        _ => sort_many(numbers, spare),
+    }
+}
+
+#[inline(never)]
+fn sort_many(numbers: &mut [Number], spare: &mut Vec<Number>) {
+    if numbers.is_sorted_by_key(|number| number.get()) {
+        return;
+    }
+    let first = numbers[0].get();
+    let differing = Number::new(numbers.iter().fold(0, |bits, number| bits | (number.get() ^ first)));
+    let mut bytes = (0..16).rev().filter(|&byte| differing.digit(byte) != 0);
+    let [high, middle, low] = [(); 3].map(|()| bytes.next().unwrap_or(0));
+    if numbers.len() > MAX_SPARE {
+        let mut start = 0;
+        for end in distribute_in_place(numbers, high) {
+            sort(&mut numbers[start..end as usize], spare);
+            start = end as usize;
+        }
+    } else if numbers.len() > MAX_FOR_TWO_BYTES {
+        sort_by_bytes(numbers, [low, middle, high], spare);
+    } else {
+        sort_by_bytes(numbers, [middle, high], spare);
+    }
+}
+
+/// `bytes` ascend, and the numbers agree in all the other bytes above the first of them.
+#[inline(always)]
+fn sort_by_bytes<const N: usize>(numbers: &mut [Number], bytes: [usize; N], spare: &mut Vec<Number>) {
+    spare.resize(spare.len().max(numbers.len()), Number::default());
+    let (mut from, mut to) = (&mut *numbers, &mut spare[..]);
+    to = &mut to[..from.len()];
+    for (byte, mut next) in bytes.into_iter().zip(bucket_starts(from, bytes)) {
+        for number in &*from {
+            let place = &mut next[number.digit(byte)];
+            to[*place as usize] = *number;
             *place += 1;
         }
-        return ends;
+        (from, to) = (to, from);
     }
+    if N % 2 == 1 {
+        to.copy_from_slice(from);
+    }
+    let sorted_bits = !((1 << (8 * bytes[0])) - 1);
+    let mut start = 0;
+    while let Some(tied) = next_tie(numbers, start, |a, b| (a.get() ^ b.get()) & sorted_bits == 0) {
+        start = tied.end;
+        sort(&mut numbers[tied], spare);
+    }
+}
+
+/// The first range from `start` on of two or more numbers that tie.
+#[inline(always)]
+pub(super) fn next_tie(numbers: &[Number], start: usize, tie: impl Fn(Number, Number) -> bool) -> Option<Range<usize>> {
+    let first = start + numbers[start..].windows(2).position(|pair| tie(pair[0], pair[1]))?;
+    let more = numbers[first + 2..].iter().take_while(|&&number| tie(numbers[first], number)).count();
+    Some(first..first + 2 + more)
+}
+
+/// For each of these bytes, how many numbers have a smaller digit there than each possible one.
+#[inline(always)]
+fn bucket_starts<const N: usize>(numbers: &[Number], bytes: [usize; N]) -> [[u32; BUCKETS]; N] {
+    let mut counts = [[0; BUCKETS]; N];
+    for number in numbers {
+        (0..N).for_each(|pass| counts[pass][number.digit(bytes[pass])] += 1);
+    }
+    let mut totals = [0; N];
+    for digit in 0..BUCKETS {
+        (0..N).for_each(|pass| totals[pass] += std::mem::replace(&mut counts[pass][digit], totals[pass]));
+    }
+    counts
+}
+
+/// Orders the numbers by one byte, and returns where each digit's bucket ends.
+fn distribute_in_place(numbers: &mut [Number], byte: usize) -> [u32; BUCKETS] {
+    let [mut next] = bucket_starts(numbers, [byte]);
+    let ends = std::array::from_fn(|digit| next.get(digit + 1).copied().unwrap_or(numbers.len() as u32));
     // Each swap puts one number in its bucket and leaves the other for a later sweep, so no swap waits for the last.
     while next != ends {
         for bucket in 0..BUCKETS {
-            for index in next[bucket]..ends[bucket] {
-                let place = &mut next[usize::from(digit(numbers[index].into()))];
-                crate::cpu::prefetch(numbers, *place + 8);
-                numbers.swap(index, *place);
+            for index in next[bucket] as usize..ends[bucket] as usize {
+                let place = &mut next[numbers[index].digit(byte)];
+                prefetch(numbers, *place as usize + 8);
+                numbers.swap(index, *place as usize);
                 *place += 1;
             }
         }
@@ -83,11 +148,11 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let varying = (rng.u128(..) & rng.u128(..)) >> rng.u32(..128);
             let count = if seed % 15 == 0 { 2 * MAX_SPARE } else { rng.usize(..1000) };
-            let mut numbers: Vec<_> = (0..count).map(|_| rng.u128(..) & varying).collect();
-            let mut expected = numbers.clone();
+            let mut expected: Vec<_> = (0..count).map(|_| rng.u128(..) & varying).collect();
+            let mut numbers: Vec<_> = expected.iter().copied().map(Number::new).collect();
             expected.sort_unstable();
             sort(&mut numbers, &mut Vec::new());
-            assert!(numbers == expected, "seed {seed}");
+            assert!(numbers.into_iter().map(Number::get).eq(expected), "seed {seed}");
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::cpu::{copy_bytes, load_exactly};
+
 /// One record between a map and a reduce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShuffleRecord<'a> {
@@ -13,7 +15,6 @@ pub struct ShuffleRecord<'a> {
     pub payload: &'a [u8],
 }
 
-pub(super) const MAX_HEADER_BYTES: usize = 15;
 /// What [`append`] copies at the least.
 pub(super) const SHORT_BYTES: usize = 32;
 
@@ -24,27 +25,50 @@ impl<'a> ShuffleRecord<'a> {
         &self.sort[..self.group_len]
     }
 
-    #[inline]
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        let lengths = [self.sort.len(), self.sort.len() - self.group_len, self.payload.len()];
-        if lengths[0] | lengths[2] < 0x80 {
-            out.extend_from_slice(&lengths.map(|length| length as u8));
-        } else {
-            for mut length in lengths {
-                while length >= 0x80 {
-                    out.push(length as u8 | 0x80);
-                    length >>= 7;
-                }
-                out.push(length as u8);
-            }
-        }
-        out.extend_from_slice(self.sort);
-        match self.payload {
-            [] => {}
-            [byte] => out.push(*byte),
-            payload => out.extend_from_slice(payload),
-        }
+    #[inline(always)]
+    fn lengths(&self) -> [usize; 3] {
+        [self.sort.len(), self.sort.len() - self.group_len, self.payload.len()]
     }
+
+    #[inline(always)]
+    fn has_short_header(&self) -> bool {
+        self.sort.len() | self.payload.len() < 0x80
+    }
+
+    #[inline(always)]
+    pub(super) fn encoded_bytes(&self) -> usize {
+        let varint_bytes = |length: usize| (length | 1).ilog2() as usize / 7 + 1;
+        let header_bytes = if self.has_short_header() { 3 } else { self.lengths().map(varint_bytes).iter().sum() };
+        header_bytes + self.sort.len() + self.payload.len()
+    }
+
+    /// `out` has the length of [`encoded_bytes`](Self::encoded_bytes).
+    #[inline(always)]
+    pub(super) fn encode(&self, out: &mut [u8]) {
+        let header_bytes = if self.has_short_header() {
+            out[..3].copy_from_slice(&self.lengths().map(|length| length as u8));
+            3
+        } else {
+            write_long_header(self.lengths(), out)
+        };
+        let (sort, payload) = out[header_bytes..].split_at_mut(self.sort.len());
+        copy_bytes(sort, self.sort);
+        copy_bytes(payload, self.payload);
+    }
+}
+
+/// Returns the header's length.
+fn write_long_header(lengths: [usize; 3], out: &mut [u8]) -> usize {
+    let mut at = 0;
+    for mut length in lengths {
+        while length >= 0x80 {
+            out[at] = length as u8 | 0x80;
+            (at, length) = (at + 1, length >> 7);
+        }
+        out[at] = length as u8;
+        at += 1;
+    }
+    at
 }
 
 /// Where the parts of an encoded record lie in its buffer.
@@ -122,7 +146,16 @@ pub(super) fn append(out: &mut Vec<u8>, buffer: &[u8], part: Range<usize>) {
 /// Where `buffer` goes on for 16 bytes this is one load and one mask, with no branch on the length to mispredict.
 #[inline(always)]
 pub(super) fn load_short(buffer: &[u8], start: usize, length: usize) -> u128 {
-    static MASKS: [u128; 17] = {
+    match buffer[start..].first_chunk() {
+        Some(sixteen) => keep_first(sixteen, length),
+        None => load_exactly(&buffer[start..start + length]),
+    }
+}
+
+/// The first `length` bytes as a little-endian number.
+#[inline(always)]
+pub(super) fn keep_first(sixteen: &[u8; 16], length: usize) -> u128 {
+    const MASKS: [u128; 17] = {
         let mut masks = [0; 17];
         let mut length = 1;
         while length <= 16 {
@@ -131,21 +164,5 @@ pub(super) fn load_short(buffer: &[u8], start: usize, length: usize) -> u128 {
         }
         masks
     };
-    match buffer[start..].first_chunk() {
-        Some(sixteen) => u128::from_le_bytes(*sixteen) & MASKS[length],
-        None => load_exactly(&buffer[start..start + length]),
-    }
-}
-
-/// Up to 16 bytes as a little-endian number, by two loads that may overlap.
-#[inline]
-pub(super) fn load_exactly(bytes: &[u8]) -> u128 {
-    let length = bytes.len();
-    if let (Some(&low), Some(&high)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        u128::from(u64::from_le_bytes(low)) | u128::from(u64::from_le_bytes(high)) << (8 * (length - 8))
-    } else if let (Some(&low), Some(&high)) = (bytes.first_chunk(), bytes.last_chunk()) {
-        u128::from(u64::from(u32::from_le_bytes(low)) | u64::from(u32::from_le_bytes(high)) << (8 * (length - 4)))
-    } else {
-        u128::from(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte)))
-    }
+    u128::from_le_bytes(*sixteen) & MASKS[length]
 }

@@ -11,15 +11,17 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::record::{RecordLayout, ShuffleRecord, append};
-use crate::cpu::prefetch;
+use super::record::{RecordLayout, append};
+use crate::cpu::{CACHE_LINE_BYTES, prefetch};
 use crate::limits::{MAX_EMITTED_BYTES, MemoryBudget};
+use crate::page_cache;
 use crate::protocol::{Fault, Segment};
 use crate::task::Task;
 
 const MAGIC_AND_VERSION: [u8; 3] = *b"CR\x01";
 const HEADER_BYTES: usize = 16;
 const MAX_BLOCK_BYTES: usize = MAX_EMITTED_BYTES + (1 << 20);
+const PREFETCH_BYTES: usize = 1024;
 /// One byte of an LZ4 block lengthens a match by at most this.
 const LZ4_BEST_RATIO: usize = 255;
 
@@ -72,8 +74,8 @@ impl RunWriter {
 
     /// Adds the encoded record that lies there in `buffer`.
     #[inline(always)]
-    pub fn push(&mut self, buffer: &[u8], record: &RecordLayout) -> Result<(), Fault> {
-        append(&mut self.pending, buffer, record.start..record.end);
+    pub fn push(&mut self, buffer: &[u8], record: Range<usize>) -> Result<(), Fault> {
+        append(&mut self.pending, buffer, record);
         if self.pending.len() - self.block_start >= self.budget.block_bytes + HEADER_BYTES {
             self.seal_block()?;
         }
@@ -100,8 +102,13 @@ impl RunWriter {
 
     /// Writes the sealed blocks.
     pub fn flush(&mut self) -> Result<(), Fault> {
-        (&*self.file).write_all(&self.pending[..self.block_start]).map_err(|cause| self.task.scratch_failed(cause))?;
-        self.pending.drain(..std::mem::take(&mut self.block_start));
+        self.write(self.block_start)
+    }
+
+    fn write(&mut self, bytes: usize) -> Result<(), Fault> {
+        (&*self.file).write_all(&self.pending[..bytes]).map_err(|cause| self.task.scratch_failed(cause))?;
+        self.pending.drain(..bytes);
+        self.block_start -= bytes;
         self.task.progress();
         Ok(())
     }
@@ -113,17 +120,22 @@ impl RunWriter {
 
         let (header, stored) = self.pending[self.block_start..].split_at_mut(HEADER_BYTES);
         let [m, a, version] = MAGIC_AND_VERSION;
+        let mut stored_crc = crc32fast::Hasher::new();
+        stored_crc.update(stored);
         let [stored_bytes, unpacked_bytes, crc] =
-            [stored.len() as u32, unpacked_bytes as u32, crc32fast::hash(stored)].map(u32::to_le_bytes);
+            [stored.len() as u32, unpacked_bytes as u32, stored_crc.clone().finalize()].map(u32::to_le_bytes);
         header.copy_from_slice([[m, a, version, packed.into()], stored_bytes, unpacked_bytes, crc].as_flattened());
+        self.run_crc.update(header);
+        self.run_crc.combine(&stored_crc);
         let block = &self.pending[self.block_start..];
         self.digest.iter_mut().for_each(|digest| digest.update(block));
-        self.run_crc.update(block);
         self.run.end += (self.pending.len() - self.block_start) as u64;
 
         self.block_start = self.pending.len();
         self.pending.extend_from_slice(&[0; HEADER_BYTES]);
-        if self.block_start >= self.budget.io_bytes { self.flush() } else { Ok(()) }
+        // The page cache takes an aligned write in one large page, and any other in many small ones.
+        let unaligned_bytes = (self.run.end % self.budget.io_bytes as u64) as usize;
+        if self.block_start > unaligned_bytes { self.write(self.block_start - unaligned_bytes) } else { Ok(()) }
     }
 
     /// Compresses the pending bytes from `body` on, if that makes them fewer.
@@ -141,10 +153,11 @@ impl RunWriter {
     }
 }
 
-/// A cursor over the records of one run.
+/// Reads the records of one run.
 pub(super) struct RunReader {
     task: Task,
     file: Arc<File>,
+    start: u64,
     /// What follows `header` in the file.
     unread: Range<u64>,
     /// The map whose segment this is.
@@ -154,7 +167,8 @@ pub(super) struct RunReader {
     block: Vec<u8>,
     block_bytes: usize,
     packed: Vec<u8>,
-    current: RecordLayout,
+    /// Where the next record starts in `block`.
+    next: usize,
 }
 
 impl RunReader {
@@ -165,9 +179,9 @@ impl RunReader {
             Run::Copy { map, file, range } => (file, range, Some(map)),
             Run::Segment { map } => task.segment(map).map(|(file, range)| (Arc::new(file), range, Some(map)))?,
         };
-        let (block, packed, current) = Default::default();
-        let mut reader =
-            Self { task: task.clone(), file, unread, map, header: None, block, block_bytes: 0, packed, current };
+        let (block, packed, next) = Default::default();
+        let (task, start) = (task.clone(), unread.start);
+        let mut reader = Self { task, file, start, unread, map, header: None, block, block_bytes: 0, packed, next };
         let first = reader.read_stored(0).and_then(|()| reader.read_block());
         first.map_err(|cause| reader.failed(cause))?;
         Ok(reader)
@@ -177,41 +191,44 @@ impl RunReader {
         self.block.len() + self.packed.len()
     }
 
-    /// Moves to the next record, if there is one.
+    /// Visits up to `most` more records, all of one block, or none if the run has ended.
     #[inline(always)]
-    pub fn advance(&mut self) -> Result<bool, Fault> {
-        match RecordLayout::parse(&self.block[..self.block_bytes], self.current.end) {
-            Some(layout) => {
-                // A processor follows only a few streams by itself, and the blocks of a wide merge outgrow its cache.
-                prefetch(&self.block, layout.end + 64);
-                prefetch(&self.block, layout.end + 128);
-                self.current = layout;
-                Ok(true)
+    pub fn visit_next(&mut self, most: usize, mut visit: impl FnMut(&[u8], RecordLayout)) -> Result<(), Fault> {
+        if self.next == self.block_bytes {
+            if self.header.is_none() {
+                self.release_pages();
+                return Ok(());
             }
-            None => self.advance_block().map_err(|cause| self.failed(cause)),
+            self.read_block().map_err(|cause| self.failed(cause))?;
         }
-    }
-
-    #[inline(always)]
-    pub fn record(&self) -> ShuffleRecord<'_> {
-        self.current.record_in(&self.block)
-    }
-
-    /// The current block, and the record's place in it.
-    #[inline(always)]
-    pub fn place(&self) -> (&[u8], &RecordLayout) {
-        (&self.block, &self.current)
-    }
-
-    #[cold]
-    fn advance_block(&mut self) -> io::Result<bool> {
-        check(self.current.end == self.block_bytes)?;
-        if self.header.is_none() {
-            return Ok(false);
+        let (records, mut next) = (&self.block[..self.block_bytes], self.next);
+        for _ in 0..most {
+            if next == records.len() {
+                break;
+            }
+            let Some(layout) = RecordLayout::parse(records, next) else { return Err(self.failed(damaged())) };
+            // A processor follows only a few streams by itself, and the blocks of a wide merge outgrow its cache.
+            prefetch(records, layout.end + PREFETCH_BYTES);
+            prefetch(records, layout.end + PREFETCH_BYTES + CACHE_LINE_BYTES);
+            visit(&self.block, layout);
+            next = layout.end;
         }
-        self.read_block()?;
-        self.current = RecordLayout::parse(&self.block[..self.block_bytes], 0).ok_or_else(damaged)?;
-        Ok(true)
+        self.next = next;
+        Ok(())
+    }
+
+    /// The block of the records that were visited last.
+    #[inline(always)]
+    pub fn block(&self) -> &[u8] {
+        &self.block
+    }
+
+    /// A large page that two segments share is left to the later one, whose reduce tends to end later.
+    fn release_pages(&self) {
+        if self.map.is_some() && self.task.releases_segments() {
+            let page_start = |offset: u64| offset - offset % self.task.budget().io_bytes as u64;
+            page_cache::release(&self.file, page_start(self.start)..page_start(self.unread.end));
+        }
     }
 
     fn read_block(&mut self) -> io::Result<()> {
@@ -221,7 +238,7 @@ impl RunReader {
         check(header[..3] == MAGIC_AND_VERSION && stored_bytes <= unpacked_bytes && unpacked_bytes <= MAX_BLOCK_BYTES)?;
         // The checksum does not cover this length, and it is about to be allocated.
         check(unpacked_bytes <= stored_bytes * LZ4_BEST_RATIO)?;
-        check(header[3] == u8::from(stored_bytes < unpacked_bytes))?;
+        check(unpacked_bytes > 0 && header[3] == u8::from(stored_bytes < unpacked_bytes))?;
         self.read_stored(stored_bytes)?;
         check(crc32fast::hash(&self.block[..stored_bytes]) == field(3))?;
         if stored_bytes < unpacked_bytes {
@@ -230,7 +247,7 @@ impl RunReader {
             let unpacked = lz4_flex::decompress_into(&self.packed[..stored_bytes], &mut self.block);
             check(unpacked.is_ok_and(|length| length == unpacked_bytes))?;
         }
-        self.block_bytes = unpacked_bytes;
+        (self.next, self.block_bytes) = (0, unpacked_bytes);
         Ok(())
     }
 

@@ -1,42 +1,35 @@
 //! Sorting records by fixed-width prefixes of their keys.
 //!
-//! Entries are sorted on seven bytes of key. Those that tie skip whatever they all share, load their next seven, and
+//! Entries are sorted on eleven bytes of key. Those that tie skip whatever they all share, load their next eleven, and
 //! are sorted again, so no byte of a long common prefix is compared more than once per record.
 
 use std::ops::Range;
 
-use super::radix;
+use super::radix::{self, Number};
 use super::record::{RecordLayout, load_short};
 use crate::cpu::prefetch;
 
-const PREFIX_BYTES: usize = 7;
+const PREFIX_BYTES: usize = 11;
 
 /// How many entries ahead a record is prefetched.
-pub(super) const LOOKAHEAD: usize = 32;
+pub(super) const LOOKAHEAD: usize = 16;
 
-/// From the high bits down: the partition, seven bytes of key, how many bytes the key has from there on (8 if more),
-/// and the record's offset in the arena. The offset makes equal keys keep the order of emission.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SortEntry(u128);
+/// From the high bits down: eleven bytes of key, how many bytes the key has from there on (12 if more), and the
+/// record's offset in the arena. The offset makes equal keys keep the order of emission.
+pub(super) type SortEntry = Number;
 
 impl SortEntry {
-    /// `key` is the part of `buffer` that holds the key, less any bytes that are known to tie.
-    #[inline]
-    pub fn new(partition: u32, buffer: &[u8], key: Range<usize>, offset: usize) -> Self {
-        let length = key.end - key.start;
-        let bytes = load_short(buffer, key.start, length.min(PREFIX_BYTES)) as u64;
-        let prefix = bytes.swap_bytes() | length.min(PREFIX_BYTES + 1) as u64;
-        Self(u128::from(partition) << 96 | u128::from(prefix) << 32 | offset as u128)
+    /// The first `depth` bytes of the record's key are known to tie.
+    #[inline(always)]
+    pub fn of(arena: &[u8], record: &RecordLayout, depth: usize) -> Self {
+        let (start, length) = (record.sort + depth, record.payload - record.sort - depth);
+        let prefix = load_short(arena, start, length.min(PREFIX_BYTES)).swap_bytes();
+        Self::new(prefix | (length.min(PREFIX_BYTES + 1) as u128) << 32 | u128::from(record.start as u32))
     }
 
-    #[inline]
-    pub fn partition(self) -> u32 {
-        (self.0 >> 96) as u32
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn offset(self) -> usize {
-        self.0 as u32 as usize
+        self.get() as u32 as usize
     }
 
     #[inline(always)]
@@ -44,25 +37,19 @@ impl SortEntry {
         RecordLayout::parse(arena, self.offset()).expect("an entry points at a record")
     }
 
+    #[inline(always)]
     fn ties_with(self, other: Self) -> bool {
-        (self.0 ^ other.0) >> 32 == 0 && usize::from((self.0 >> 32) as u8) > PREFIX_BYTES
-    }
-}
-
-impl From<SortEntry> for u128 {
-    #[inline]
-    fn from(entry: SortEntry) -> Self {
-        entry.0
+        usize::from((self.get() >> 32) as u8) > PREFIX_BYTES && (self.get() ^ other.get()) >> 32 == 0
     }
 }
 
 /// Ranges of entries that their prefixes cannot decide, each with the number of bytes known to tie.
 type Ties = Vec<(Range<usize>, usize)>;
 
-/// Orders entries by partition, key and offset.
-pub(super) fn sort(entries: &mut [SortEntry], arena: &[u8]) {
-    let (mut ties, mut spare) = (Ties::new(), Vec::new());
-    sort_prefixes(entries, 0..entries.len(), 0, &mut ties, &mut spare);
+/// Orders entries by key and offset. `spare` is only memory to reuse.
+pub(super) fn sort(entries: &mut [SortEntry], arena: &[u8], spare: &mut Vec<SortEntry>) {
+    let mut ties = Ties::new();
+    sort_prefixes(entries, 0..entries.len(), 0, &mut ties, spare);
     while let Some((range, depth)) = ties.pop() {
         if let Some((next, _)) = ties.iter().rev().nth(3) {
             entries[next.clone()].iter().take(4).for_each(|entry| prefetch(arena, entry.offset()));
@@ -70,11 +57,10 @@ pub(super) fn sort(entries: &mut [SortEntry], arena: &[u8]) {
         let tied = &mut entries[range.clone()];
         let depth = depth + shared_bytes(tied, arena, depth);
         for_each_prefetched(tied, arena, depth, |entry| {
-            let layout = entry.layout(arena);
-            *entry = SortEntry::new(entry.partition(), arena, layout.sort + depth..layout.payload, entry.offset());
+            *entry = SortEntry::of(arena, &entry.layout(arena), depth);
             true
         });
-        sort_prefixes(entries, range, depth, &mut ties, &mut spare);
+        sort_prefixes(entries, range, depth, &mut ties, spare);
     }
 }
 
@@ -86,14 +72,11 @@ fn sort_prefixes(
     ties: &mut Ties,
     spare: &mut Vec<SortEntry>,
 ) {
+    radix::sort(&mut entries[range.clone()], spare);
     let mut start = range.start;
-    let entries = &mut entries[range];
-    radix::sort(entries, spare);
-    for tied in entries.chunk_by(|a, b| a.ties_with(*b)) {
-        if tied.len() > 1 {
-            ties.push((start..start + tied.len(), depth + PREFIX_BYTES));
-        }
-        start += tied.len();
+    while let Some(tied) = radix::next_tie(&entries[..range.end], start, SortEntry::ties_with) {
+        start = tied.end;
+        ties.push((tied, depth + PREFIX_BYTES));
     }
 }
 

@@ -26,29 +26,29 @@ pub(crate) struct Sorter {
 impl Sorter {
     pub fn new(task: &Task, partitions: u32, limit_bytes: usize) -> Self {
         let runs = vec![Vec::new(); partitions as usize];
-        Self { task: task.clone(), limit_bytes, buffer: SortBuffer::default(), spills: None, runs }
+        Self { task: task.clone(), limit_bytes, buffer: SortBuffer::new(partitions, limit_bytes), spills: None, runs }
     }
 
+    #[inline]
     pub fn partitions(&self) -> u32 {
         self.runs.len() as u32
     }
 
     #[inline(always)]
     pub fn push(&mut self, partition: u32, record: &ShuffleRecord) -> Result<(), Fault> {
-        if partition >= self.partitions() || record.sort.len() + record.payload.len() > MAX_EMITTED_BYTES {
-            return Err(self.refuse(partition, record));
-        }
-        if !self.has_space_for(record) {
+        while !self.try_push(partition, record)? {
             self.task.clone().in_engine(|| self.spill())?;
         }
-        self.buffer.push(partition, record, self.limit_bytes);
         Ok(())
     }
 
-    /// Whether the record fits in the buffer, so that pushing it would not spill.
-    #[inline]
-    pub fn has_space_for(&self, record: &ShuffleRecord) -> bool {
-        self.buffer.has_space_for(record, self.limit_bytes)
+    /// Adds the record and returns true, unless the buffer is full.
+    #[inline(always)]
+    pub fn try_push(&mut self, partition: u32, record: &ShuffleRecord) -> Result<bool, Fault> {
+        if partition >= self.partitions() || record.sort.len() + record.payload.len() > MAX_EMITTED_BYTES {
+            return Err(self.refuse(partition, *record));
+        }
+        Ok(self.buffer.try_push(partition, record, self.limit_bytes))
     }
 
     /// Hands the buffered records over in order, in place of spilling them, unless there are none.
@@ -61,7 +61,7 @@ impl Sorter {
     }
 
     #[cold]
-    fn refuse(&self, partition: u32, record: &ShuffleRecord) -> Fault {
+    fn refuse(&self, partition: u32, record: ShuffleRecord) -> Fault {
         let (partitions, bytes) = (self.partitions(), record.sort.len() + record.payload.len());
         self.task.fail(Fault::Code(if partition >= partitions {
             format!("the partitioner chose partition {partition} of {partitions}; they are numbered from 0")
@@ -92,7 +92,7 @@ impl Sorter {
         if !self.buffer.is_empty() {
             self.spill()?;
         }
-        self.buffer = SortBuffer::default();
+        self.buffer = SortBuffer::new(0, 0);
         Ok(())
     }
 

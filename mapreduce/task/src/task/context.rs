@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use super::counters::{Counter, CounterRegistry, EngineCounter};
 use crate::formats::{CsvOptions, TableOptions};
 use crate::limits::{MAX_COUNTERS, MemoryBudget};
+use crate::page_cache;
 use crate::protocol::{
     Counters, Fault, Phase, SharedProgress, SkippedRecord, TaskRequest, TaskSpec, Work, WorkerReply, counter_overflow,
 };
@@ -28,6 +29,7 @@ pub struct Task(Arc<TaskInner>);
 struct TaskInner {
     spec: TaskSpec,
     budget: MemoryBudget,
+    releases_segments: bool,
     shared_progress: SharedProgress,
     worker: Arc<dyn WorkerConnection>,
     /// Where the shipped files are.
@@ -127,10 +129,12 @@ impl Task {
     ) -> Self {
         let (counters, status, skipped, fault, csv, table) = Default::default();
         let budget = MemoryBudget::new(spec.memory_bytes);
+        let releases_segments = page_cache::releases_segments(&spec);
         let number_used = Once::new();
         Self(Arc::new(TaskInner {
             spec,
             budget,
+            releases_segments,
             shared_progress,
             worker,
             folder,
@@ -171,6 +175,10 @@ impl Task {
         self.0.budget
     }
 
+    pub(crate) fn releases_segments(&self) -> bool {
+        self.0.releases_segments
+    }
+
     pub(crate) fn is_trial(&self) -> bool {
         self.0.spec.selection.trial.is_some()
     }
@@ -204,9 +212,16 @@ impl Task {
     }
 
     /// Returns the fault, if the task has failed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self) -> Result<(), Fault> {
-        self.0.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+        #[cold]
+        fn copy(fault: &Fault) -> Fault {
+            fault.clone()
+        }
+        match self.0.fault.get() {
+            None => Ok(()),
+            Some(fault) => Err(copy(fault)),
+        }
     }
 
     pub(crate) fn scratch_failed(&self, cause: io::Error) -> Fault {
