@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::hint::select_unpredictable;
 
-use super::record::{ShuffleRecord, append, keep_first};
+use super::group_key::GroupKey;
+use super::record::ShuffleRecord;
 use super::run::{Run, RunReader, RunWriter};
-use super::run_cursor::{PREFIX_BYTES, RecordPlace, RunCursor, RunHead};
+use super::run_cursor::{RecordPlace, RunCursor, RunHead};
 use crate::protocol::Fault;
 use crate::task::Task;
 
@@ -14,6 +15,8 @@ pub(super) struct Merge {
     cursors: Vec<RunCursor>,
     tree: Vec<RunHead>,
     winner: RunHead,
+    /// Where the winner lies in its block.
+    place: RecordPlace,
 }
 
 impl Merge {
@@ -65,15 +68,25 @@ impl Merge {
         let mut tree = vec![RunHead::END; leaves];
         for node in (1..leaves).rev() {
             let (left, right) = (winners[2 * node], winners[2 * node + 1]);
-            (winners[node], tree[node]) = play(left, right, &cursors);
+            (winners[node], tree[node]) = if precedes(left, right, &cursors) { (left, right) } else { (right, left) };
         }
-        Ok(Self { cursors, tree, winner: winners[1] })
+        let mut merge = Self { cursors, tree, winner: RunHead::END, place: RecordPlace::default() };
+        merge.set_winner(winners[1]);
+        Ok(merge)
+    }
+
+    #[inline(always)]
+    fn set_winner(&mut self, winner: RunHead) {
+        self.winner = winner;
+        if let Some(cursor) = self.cursors.get(winner.run()) {
+            self.place = *cursor.place();
+        }
     }
 
     /// The current record's block, and its place there.
     #[inline(always)]
     fn place(&self) -> Option<(&[u8], &RecordPlace)> {
-        self.cursors.get(self.winner.run()).map(|cursor| (cursor.block(), cursor.place()))
+        self.cursors.get(self.winner.run()).map(|cursor| (cursor.block(), &self.place))
     }
 
     #[inline(always)]
@@ -81,29 +94,23 @@ impl Merge {
         self.place().map(|(block, place)| place.record_in(block))
     }
 
-    /// The first 14 bytes of the current record's key, from the top.
     #[inline(always)]
-    pub fn prefix(&self) -> u128 {
-        self.winner.0
+    pub fn payload(&self) -> Option<&[u8]> {
+        self.place().map(|(block, place)| &block[place.payload_range()])
     }
 
-    /// Whether the current record's group is `group`, whose first record had this [`prefix`](Self::prefix).
+    /// Replaces `key` with that of the current record, and returns whether there is one.
     #[inline(always)]
-    pub fn is_in_group(&self, group: &[u8], prefix: u128) -> bool {
-        keep_first(&(self.prefix() ^ prefix).to_be_bytes(), group.len().min(PREFIX_BYTES)) == 0
-            && self.place().is_some_and(|(block, place)| {
-                place.group_len as usize == group.len()
-                    && (group.len() <= PREFIX_BYTES || place.record_in(block).group() == group)
-            })
+    pub fn copy_key(&self, key: &mut GroupKey) -> bool {
+        let Some((block, place)) = self.place() else { return false };
+        key.set(self.winner, block, place);
+        true
     }
 
-    /// Replaces `key` with the current record's sort bytes, and returns the length of its group.
+    /// Whether the current record has the group of `key`.
     #[inline(always)]
-    pub fn copy_key(&self, key: &mut Vec<u8>) -> Option<usize> {
-        let (block, place) = self.place()?;
-        key.clear();
-        append(key, block, place.sort_range());
-        Some(place.group_len as usize)
+    pub fn is_in_group(&self, key: &GroupKey) -> bool {
+        key.may_share_group(self.winner) && self.place().is_some_and(|(block, place)| key.shares_group(block, place))
     }
 
     /// Moves past the current record, which must exist.
@@ -114,10 +121,13 @@ impl Merge {
         let tree = self.tree.as_mut_slice();
         let mut node = (tree.len() + run) / 2;
         while node > 0 {
-            (winner, tree[node]) = play(winner, tree[node], &self.cursors);
+            let rival = tree[node];
+            let lost = precedes(rival, winner, &self.cursors);
+            tree[node] = select_unpredictable(lost, winner, rival);
+            winner = select_unpredictable(lost, rival, winner);
             node /= 2;
         }
-        self.winner = winner;
+        self.set_winner(winner);
         Ok(())
     }
 
@@ -130,15 +140,13 @@ impl Merge {
     }
 }
 
-/// The winner and the loser of a match.
 #[inline(always)]
-fn play(a: RunHead, b: RunHead, cursors: &[RunCursor]) -> (RunHead, RunHead) {
-    let a_wins = if a.ties_with(b) { whole_key(a, cursors) < whole_key(b, cursors) } else { a.0 < b.0 };
-    (select_unpredictable(a_wins, a, b), select_unpredictable(a_wins, b, a))
+fn precedes(a: RunHead, b: RunHead, cursors: &[RunCursor]) -> bool {
+    if a.ties_with(b) { whole_key_precedes(a.run(), b.run(), cursors) } else { a.0 < b.0 }
 }
 
-#[inline]
-fn whole_key(head: RunHead, cursors: &[RunCursor]) -> (&[u8], usize) {
-    let cursor = &cursors[head.run()];
-    (&cursor.block()[cursor.place().sort_range()], head.run())
+#[inline(never)]
+fn whole_key_precedes(a: usize, b: usize, cursors: &[RunCursor]) -> bool {
+    let key = |run: usize| (&cursors[run].block()[cursors[run].place().sort_range()], run);
+    key(a) < key(b)
 }

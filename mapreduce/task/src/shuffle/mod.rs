@@ -2,6 +2,7 @@
 
 mod buffer;
 mod combine_table;
+mod group_key;
 mod merge;
 mod partition;
 mod radix;

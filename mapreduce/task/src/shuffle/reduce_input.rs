@@ -1,5 +1,6 @@
 //! A reduce task's input: merged records, divided into groups, and a count of the largest groups.
 
+use super::group_key::GroupKey;
 use super::merge::Merge;
 use super::record::ShuffleRecord;
 use super::run::Run;
@@ -24,10 +25,8 @@ enum GroupState {
 pub struct ReduceInput {
     merge: Merge,
     state: GroupState,
-    /// The sort bytes of the first record of the open group.
-    key: Vec<u8>,
-    group_len: usize,
-    prefix: u128,
+    /// That of the open group.
+    key: GroupKey,
     group_records: u64,
     groups: u64,
     records: u64,
@@ -44,9 +43,7 @@ impl ReduceInput {
         Ok(Self {
             merge: Merge::open(task, runs)?,
             state: GroupState::Between,
-            key: Vec::new(),
-            group_len: 0,
-            prefix: 0,
+            key: GroupKey::default(),
             group_records: 0,
             groups: 0,
             records: 0,
@@ -103,8 +100,9 @@ impl ReduceInput {
             self.pass_rest()?;
         }
         self.close_group();
-        let Some(group_len) = self.merge.copy_key(&mut self.key) else { return Ok(false) };
-        (self.group_len, self.prefix) = (group_len, self.merge.prefix());
+        if !self.merge.copy_key(&mut self.key) {
+            return Ok(false);
+        }
         self.groups += 1;
         self.state = GroupState::Opened;
         Ok(true)
@@ -119,20 +117,19 @@ impl ReduceInput {
     /// The sort bytes of the open group's first record.
     #[inline]
     pub(crate) fn key(&self) -> &[u8] {
-        &self.key
+        self.key.sort()
     }
 
-    /// Copies [`key`](Self::key), before any record of the group has been taken.
-    #[inline]
+    /// Copies [`key`](Self::key).
+    #[inline(always)]
     pub(crate) fn copy_key<'a>(&self, copy: &'a mut Vec<u8>) -> &'a mut [u8] {
-        self.merge.copy_key(copy);
-        copy
+        self.key.copy_into(copy)
     }
 
     /// The payload of the open group's next record.
     #[inline]
     pub(crate) fn next_payload(&mut self) -> Result<Option<&[u8]>, Fault> {
-        Ok(if self.step()? { self.merge.current().map(|record| record.payload) } else { None })
+        Ok(if self.step()? { self.merge.payload() } else { None })
     }
 
     /// The open group's next record.
@@ -144,7 +141,7 @@ impl ReduceInput {
     /// What the open group's records share.
     #[inline]
     pub(crate) fn group(&self) -> &[u8] {
-        &self.key[..self.group_len]
+        self.key.group()
     }
 
     /// Moves to the open group's next record, if there is one.
@@ -156,7 +153,7 @@ impl ReduceInput {
             GroupState::Within => {
                 self.state = GroupState::Between;
                 self.merge.advance()?;
-                if !self.merge.is_in_group(&self.key[..self.group_len], self.prefix) {
+                if !self.merge.is_in_group(&self.key) {
                     return Ok(false);
                 }
             }
@@ -196,7 +193,7 @@ impl ReduceInput {
 
     /// The open group's key, for people.
     pub(crate) fn shown_key(&self) -> String {
-        self.shown(ShuffleRecord { sort: &self.key, group_len: self.group_len, payload: &[] })
+        self.shown(ShuffleRecord { sort: self.key(), group_len: self.group().len(), payload: &[] })
     }
 
     /// Counts what was read, and names the heaviest groups of more than one record.

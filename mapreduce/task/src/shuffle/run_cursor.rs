@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::record::{RecordLayout, ShuffleRecord, load_short};
 use super::run::RunReader;
+use crate::cpu::{CACHE_LINE_BYTES, prefetch};
 use crate::protocol::Fault;
 
 pub(super) const PREFIX_BYTES: usize = 14;
@@ -49,8 +50,13 @@ impl RecordPlace {
     }
 
     #[inline(always)]
+    pub fn payload_range(&self) -> Range<usize> {
+        self.payload as usize..self.end as usize
+    }
+
+    #[inline(always)]
     pub fn record_in<'a>(&self, block: &'a [u8]) -> ShuffleRecord<'a> {
-        let (sort, payload) = (&block[self.sort_range()], &block[self.payload as usize..self.end as usize]);
+        let (sort, payload) = (&block[self.sort_range()], &block[self.payload_range()]);
         ShuffleRecord { sort, group_len: self.group_len as usize, payload }
     }
 }
@@ -78,7 +84,14 @@ impl RunCursor {
         if self.current >= self.decoded_count {
             self.decode()?;
         }
-        Ok(self.decoded[self.current % DECODED_RECORDS].0)
+        let (head, place) = &self.decoded[self.current % DECODED_RECORDS];
+        // In a wide merge the record has left the cache since it was decoded.
+        if place.end - place.sort > CACHE_LINE_BYTES as u32 / 2 {
+            let (block, start) = (self.block(), place.sort as usize);
+            [start, start + CACHE_LINE_BYTES, place.end as usize].into_iter().for_each(|at| prefetch(block, at));
+            prefetch(&self.decoded, self.current + 2);
+        }
+        Ok(*head)
     }
 
     #[inline(never)]

@@ -2,7 +2,7 @@
 
 use super::Job;
 use super::partitioner::Partitioner;
-use super::payload::{decode_key, pack_payload};
+use super::payload::{decode_key, is_count, pack_payload, small_count};
 use crate::error::{Error, Result};
 use crate::key::Encoding;
 use crate::protocol::{Fault, Phase, Work, into_fault};
@@ -91,13 +91,14 @@ impl<'a, J: Job> Emitter<'a, J> {
         }
         self.sink.count_emitted(1);
         let EmitterState { key: encoded, encoder, .. } = self.state;
-        match key.as_encoded() {
-            Some(sort) => encoder.store(self.sink, sort, sort.len(), &value),
+        let (sort, group_len) = match key.as_encoded() {
+            Some(sort) => (sort, sort.len()),
             None => {
                 let group_len = key.encode(encoded);
-                encoder.store(self.sink, encoded, group_len, &value)
+                (encoded.as_slice(), group_len)
             }
-        }
+        };
+        encoder.store(self.sink, sort, group_len, value)
     }
 
     /// Combines the table's batch, and moves its contents on if it is full or this is the `last` time.
@@ -124,7 +125,7 @@ impl<'a, J: Job> Emitter<'a, J> {
                 let group_len =
                     if grouped { decode_key::<J::Key<'_>>(sort, &mut copy)?.encode(key) } else { sort.len() };
                 records += 1;
-                encoder.store(self.sink, sort, group_len, &value)
+                encoder.store(self.sink, sort, group_len, value)
             })?;
             self.task.count("task", "combine_output_records", records);
             Ok(())
@@ -152,18 +153,22 @@ impl<J: Job> EmitterState<J> {
 }
 
 impl<J: Job> RecordEncoder<J> {
-    #[inline]
-    fn store(&mut self, sink: &mut MapSink, sort: &[u8], group_len: usize, value: &impl serde::Serialize) -> Result {
-        self.payload.clear();
-        pack_payload::<J::Value>(value, &mut self.payload)?;
+    #[inline(always)]
+    fn store(&mut self, sink: &mut MapSink, sort: &[u8], group_len: usize, value: impl IntoValue<J::Value>) -> Result {
+        let byte;
+        let payload = if is_count::<J::Value>() {
+            let count = value.into_value();
+            byte = small_count(&count);
+            if byte.is_some() { byte.as_slice() } else { pack_payload::<J::Value>(&count, &mut self.payload)? }
+        } else {
+            pack_payload::<J::Value>(&value, &mut self.payload)?
+        };
         let partition = self.partitioner.partition(sort, group_len, sink.partitions())?;
-        sink.store(partition, &ShuffleRecord { sort, group_len, payload: &self.payload })
+        sink.store(partition, &ShuffleRecord { sort, group_len, payload })
     }
 
     /// An estimate from the encoded size. A value that cannot be encoded fails when the table is drained.
     fn heap_bytes(&mut self, value: &J::Value) -> usize {
-        self.payload.clear();
-        let _ = pack_payload::<J::Value>(value, &mut self.payload);
-        ALLOCATION_BYTES + 2 * self.payload.len()
+        ALLOCATION_BYTES + 2 * pack_payload::<J::Value>(value, &mut self.payload).map_or(0, <[u8]>::len)
     }
 }

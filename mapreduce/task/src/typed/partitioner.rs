@@ -38,7 +38,7 @@ impl<J: Job> Partitioner<J> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn partition(&mut self, sort: &[u8], group_len: usize, partitions: u32) -> Result<u32> {
         Ok(match self {
             Self::Hash => hash_partition(&sort[..group_len], partitions),
