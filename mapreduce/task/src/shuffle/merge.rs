@@ -3,57 +3,20 @@
 use std::collections::VecDeque;
 use std::hint::select_unpredictable;
 
-use super::record::{ShuffleRecord, append, load_short};
+use super::group_key::GroupKey;
+use super::record::ShuffleRecord;
 use super::run::{Run, RunReader, RunWriter};
+use super::run_cursor::{RecordPlace, RunCursor, RunHead};
 use crate::protocol::Fault;
 use crate::task::Task;
 
-const PREFIX_BYTES: usize = 14;
-
-/// The sort key of a run's current record. From the high bits down: 14 bytes of key, the key's length (15 if longer),
-/// and the run's number.
-#[derive(Clone, Copy)]
-struct RunHead(u128);
-
-impl RunHead {
-    /// After every record, since no key has this length.
-    const END: Self = Self(u128::MAX);
-
-    #[inline(always)]
-    fn advance(reader: &mut RunReader, run: usize) -> Result<Self, Fault> {
-        if !reader.advance()? {
-            return Ok(Self::END);
-        }
-        let (block, layout) = reader.place();
-        let length = layout.payload - layout.sort;
-        let prefix = load_short(block, layout.sort, length.min(PREFIX_BYTES)).swap_bytes();
-        Ok(Self(prefix | (length.min(PREFIX_BYTES + 1) << 8 | run) as u128))
-    }
-
-    #[inline(always)]
-    fn run(self) -> usize {
-        usize::from(self.0 as u8)
-    }
-
-    #[inline(always)]
-    fn is_partial(self) -> bool {
-        usize::from((self.0 >> 8) as u8) == PREFIX_BYTES + 1
-    }
-
-    #[inline(always)]
-    fn precedes(self, other: Self, readers: &[RunReader]) -> bool {
-        if self.is_partial() && (self.0 ^ other.0) >> 8 == 0 {
-            let whole = |head: Self| (readers[head.run()].record().sort, head.run());
-            return whole(self) < whole(other);
-        }
-        self.0 < other.0
-    }
-}
-
-/// A tournament tree: each inner node holds the loser of its match, and node 0 the overall winner.
+/// A tournament tree: each inner node, numbered from 1, holds the loser of its match.
 pub(super) struct Merge {
-    readers: Vec<RunReader>,
+    cursors: Vec<RunCursor>,
     tree: Vec<RunHead>,
+    winner: RunHead,
+    /// Where the winner lies in its block.
+    place: RecordPlace,
 }
 
 impl Merge {
@@ -72,8 +35,8 @@ impl Merge {
                 if merged.is_empty() && waiting.is_empty() {
                     return Ok(merge);
                 }
-                if merge.readers.len() < most && !waiting.is_empty() {
-                    fan_in = merge.readers.len();
+                if merge.cursors.len() < most && !waiting.is_empty() {
+                    fan_in = merge.cursors.len();
                 }
                 let writer = match &mut writer {
                     Some(writer) => writer,
@@ -89,81 +52,101 @@ impl Merge {
 
     /// Takes up to `most` runs from the front, or fewer if their records are so long that they fill the memory.
     fn open_some(task: &Task, runs: &mut VecDeque<Run>, most: usize) -> Result<Self, Fault> {
-        let (mut readers, mut buffered_bytes) = (Vec::new(), 0);
-        while readers.len() < most && (readers.len() < 2 || buffered_bytes < task.budget().half().bytes) {
+        let (mut cursors, mut buffered_bytes) = (Vec::new(), 0);
+        while cursors.len() < most && (cursors.len() < 2 || buffered_bytes < task.budget().half().bytes) {
             let Some(run) = runs.pop_front() else { break };
             let reader = RunReader::open(task, run)?;
             buffered_bytes += reader.buffered_bytes();
-            readers.push(reader);
+            cursors.push(RunCursor::new(reader, cursors.len() as u8));
         }
 
-        let leaves = readers.len().next_power_of_two();
+        let leaves = cursors.len().next_power_of_two();
         let mut winners = vec![RunHead::END; 2 * leaves];
-        for (run, reader) in readers.iter_mut().enumerate() {
-            winners[leaves + run] = RunHead::advance(reader, run)?;
+        for (run, cursor) in cursors.iter_mut().enumerate() {
+            winners[leaves + run] = cursor.advance()?;
         }
         let mut tree = vec![RunHead::END; leaves];
         for node in (1..leaves).rev() {
             let (left, right) = (winners[2 * node], winners[2 * node + 1]);
-            (winners[node], tree[node]) = if left.precedes(right, &readers) { (left, right) } else { (right, left) };
+            (winners[node], tree[node]) = if precedes(left, right, &cursors) { (left, right) } else { (right, left) };
         }
-        tree[0] = winners[1];
-        Ok(Self { readers, tree })
+        let mut merge = Self { cursors, tree, winner: RunHead::END, place: RecordPlace::default() };
+        merge.set_winner(winners[1]);
+        Ok(merge)
+    }
+
+    #[inline(always)]
+    fn set_winner(&mut self, winner: RunHead) {
+        self.winner = winner;
+        if let Some(cursor) = self.cursors.get(winner.run()) {
+            self.place = *cursor.place();
+        }
+    }
+
+    /// The current record's block, and its place there.
+    #[inline(always)]
+    fn place(&self) -> Option<(&[u8], &RecordPlace)> {
+        self.cursors.get(self.winner.run()).map(|cursor| (cursor.block(), &self.place))
     }
 
     #[inline(always)]
     pub fn current(&self) -> Option<ShuffleRecord<'_>> {
-        self.readers.get(self.tree[0].run()).map(RunReader::record)
+        self.place().map(|(block, place)| place.record_in(block))
     }
 
-    /// The first 14 bytes of the current record's key, from the top.
     #[inline(always)]
-    pub fn prefix(&self) -> u128 {
-        self.tree[0].0
+    pub fn payload(&self) -> Option<&[u8]> {
+        self.place().map(|(block, place)| &block[place.payload_range()])
     }
 
-    /// Whether the current record's group is `group`, whose first record had this [`prefix`](Self::prefix).
+    /// Replaces `key` with that of the current record, and returns whether there is one.
     #[inline(always)]
-    pub fn is_in_group(&self, group: &[u8], prefix: u128) -> bool {
-        let agreeing_bytes = (self.prefix() ^ prefix).leading_zeros() as usize / 8;
-        agreeing_bytes >= group.len().min(PREFIX_BYTES)
-            && self.current().is_some_and(|record| {
-                record.group_len == group.len() && (group.len() <= PREFIX_BYTES || record.group() == group)
-            })
+    pub fn copy_key(&self, key: &mut GroupKey) -> bool {
+        let Some((block, place)) = self.place() else { return false };
+        key.set(self.winner, block, place);
+        true
     }
 
-    /// Replaces `key` with the current record's sort bytes, and returns the length of its group.
+    /// Whether the current record has the group of `key`.
     #[inline(always)]
-    pub fn copy_key(&self, key: &mut Vec<u8>) -> Option<usize> {
-        let (block, layout) = self.readers.get(self.tree[0].run())?.place();
-        key.clear();
-        append(key, block, layout.sort..layout.payload);
-        Some(layout.group_len)
+    pub fn is_in_group(&self, key: &GroupKey) -> bool {
+        key.may_share_group(self.winner) && self.place().is_some_and(|(block, place)| key.shares_group(block, place))
     }
 
     /// Moves past the current record, which must exist.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<(), Fault> {
-        let run = self.tree[0].run();
-        let mut winner = RunHead::advance(&mut self.readers[run], run)?;
-        let mut node = (self.tree.len() + run) / 2;
+        let run = self.winner.run();
+        let mut winner = self.cursors[run].advance()?;
+        let tree = self.tree.as_mut_slice();
+        let mut node = (tree.len() + run) / 2;
         while node > 0 {
-            let rival = self.tree[node];
-            let lost = rival.precedes(winner, &self.readers);
-            self.tree[node] = select_unpredictable(lost, winner, rival);
+            let rival = tree[node];
+            let lost = precedes(rival, winner, &self.cursors);
+            tree[node] = select_unpredictable(lost, winner, rival);
             winner = select_unpredictable(lost, rival, winner);
             node /= 2;
         }
-        self.tree[0] = winner;
+        self.set_winner(winner);
         Ok(())
     }
 
     pub fn copy_to(mut self, writer: &mut RunWriter) -> Result<(), Fault> {
-        while let Some(reader) = self.readers.get(self.tree[0].run()) {
-            let (block, layout) = reader.place();
-            writer.push(block, layout)?;
+        while let Some(cursor) = self.cursors.get(self.winner.run()) {
+            writer.push(cursor.block(), cursor.encoded_range())?;
             self.advance()?;
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn precedes(a: RunHead, b: RunHead, cursors: &[RunCursor]) -> bool {
+    if a.ties_with(b) { whole_key_precedes(a.run(), b.run(), cursors) } else { a.0 < b.0 }
+}
+
+#[inline(never)]
+fn whole_key_precedes(a: usize, b: usize, cursors: &[RunCursor]) -> bool {
+    let key = |run: usize| (&cursors[run].block()[cursors[run].place().sort_range()], run);
+    key(a) < key(b)
 }

@@ -2,12 +2,14 @@
 
 mod buffer;
 mod combine_table;
+mod group_key;
 mod merge;
 mod partition;
 mod radix;
 mod record;
 mod reduce_input;
 mod run;
+mod run_cursor;
 mod sort;
 mod sorter;
 
