@@ -1,32 +1,69 @@
-//! A UDP socket that can send batches of large packets.
-//!
-//! quinn hands ten packets at a time to the kernel, which refuses more than one datagram's worth of bytes. quinn would
-//! then fall back to its smallest packets, so such a batch is sent in parts.
+//! The UDP socket under QUIC. It sends packets in [`fragments`] where they are too large for one datagram, and gives
+//! the kernel no more of a batch at once than it takes.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
 
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, UdpPoller};
 
+use super::fragments::{self, Reassembly, is_fragment};
+use super::routes::Routes;
+use crate::task::lock;
+
+/// Larger packets cost less CPU per byte. At this size two fit in one system call, and more gains nothing.
+pub(super) const LARGEST_PACKET: u16 = 32_700;
+/// Every path must carry datagrams of this size.
+pub(super) const SMALLEST_PACKET: u16 = 1200;
 /// The most that one system call sends. With headers, more would exceed the 64 KiB that the kernel passes through its
 /// network stack in one piece.
-const DATAGRAM_BYTES: usize = 65_400;
+const CALL_BYTES: usize = 65_400;
 
 #[derive(Debug)]
 pub(super) struct Socket {
-    pub inner: Arc<dyn AsyncUdpSocket>,
-    pub packet_limit: u16,
+    inner: Arc<dyn AsyncUdpSocket>,
+    /// No larger datagram is sent or accepted.
+    datagram_limit: usize,
+    sending: Mutex<Sending>,
+    receiving: Mutex<Receiving>,
 }
 
-impl AsyncUdpSocket for Socket {
-    fn try_send(&self, batch: &Transmit) -> io::Result<()> {
-        let Some(packet_bytes) = batch.segment_size else { return self.inner.try_send(batch) };
-        let mut parts = batch.contents.chunks(DATAGRAM_BYTES / packet_bytes * packet_bytes).map(|contents| {
-            let segment_size = (contents.len() > packet_bytes).then_some(packet_bytes);
+#[derive(Debug)]
+struct Sending {
+    routes: Routes,
+    packet_number: u32,
+    buffer: Vec<u8>,
+}
+
+#[derive(Debug)]
+struct Receiving {
+    reassembly: Reassembly,
+    /// Whole packets that quinn has yet to take. Nothing more is read from the kernel until it has.
+    packets: VecDeque<(RecvMeta, Vec<u8>)>,
+}
+
+/// The largest packet that QUIC may use over datagrams of this size.
+pub(super) fn packet_limit(datagram_limit: u16) -> u16 {
+    fragments::largest_packet(datagram_limit.into()).min(LARGEST_PACKET.into()) as u16
+}
+
+impl Socket {
+    pub fn new(inner: Arc<dyn AsyncUdpSocket>, datagram_limit: u16) -> Self {
+        let sending = Sending { routes: Routes::new(), packet_number: fastrand::u32(..), buffer: Vec::new() };
+        let reassembly = Reassembly::new(packet_limit(datagram_limit).into());
+        let receiving = Receiving { reassembly, packets: VecDeque::new() };
+        Self { inner, datagram_limit: datagram_limit.into(), sending: sending.into(), receiving: receiving.into() }
+    }
+
+    /// The kernel refuses too long a batch, and quinn would then fall back to its smallest packets.
+    fn send_in_parts(&self, batch: &Transmit, datagram_bytes: usize) -> io::Result<()> {
+        let datagrams = (CALL_BYTES / datagram_bytes).min(self.inner.max_transmit_segments());
+        let mut parts = batch.contents.chunks(datagrams * datagram_bytes).map(|contents| {
+            let segment_size = (contents.len() > datagram_bytes).then_some(datagram_bytes);
             self.inner.try_send(&Transmit { contents, segment_size, ..*batch })
         });
         parts.next().transpose()?;
@@ -34,10 +71,68 @@ impl AsyncUdpSocket for Socket {
         let _lost = parts.find(Result::is_err);
         Ok(())
     }
+}
 
-    /// quinn sizes its buffers for this many of the largest packets, but the kernel coalesces at most one datagram.
+/// The kernel joins datagrams of one sender and size in one buffer.
+fn datagrams<'a>(buffer: &'a [u8], meta: &RecvMeta) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    buffer[..meta.len].chunks(meta.stride.max(1))
+}
+
+impl AsyncUdpSocket for Socket {
+    fn try_send(&self, batch: &Transmit) -> io::Result<()> {
+        if batch.contents.len() <= SMALLEST_PACKET.into() {
+            return self.inner.try_send(batch);
+        }
+        let Sending { routes, packet_number, buffer } = &mut *lock(&self.sending);
+        let packet_bytes = batch.segment_size.unwrap_or(batch.contents.len());
+        let datagram_bytes =
+            routes.largest_datagram(batch.destination).clamp(SMALLEST_PACKET.into(), self.datagram_limit);
+        if packet_bytes <= datagram_bytes {
+            return self.send_in_parts(batch, packet_bytes);
+        } else if packet_bytes > fragments::largest_packet(datagram_bytes) {
+            // The loss of its probe tells QUIC that the path does not carry this size.
+            return Ok(());
+        }
+        buffer.clear();
+        for packet in batch.contents.chunks(packet_bytes) {
+            *packet_number = packet_number.wrapping_add(1);
+            fragments::split(packet, *packet_number, datagram_bytes, buffer);
+        }
+        self.send_in_parts(&Transmit { contents: buffer, ..*batch }, datagram_bytes)
+    }
+
+    fn poll_recv(
+        &self,
+        context: &mut Context,
+        buffers: &mut [IoSliceMut],
+        metas: &mut [RecvMeta],
+    ) -> Poll<io::Result<usize>> {
+        let Receiving { reassembly, packets } = &mut *lock(&self.receiving);
+        if packets.is_empty() {
+            let count = ready!(self.inner.poll_recv(context, buffers, metas))?;
+            let received = || buffers.iter().zip(&metas[..count]);
+            let is_allowed = |meta: &RecvMeta| meta.stride <= self.datagram_limit;
+            if received().all(|(buffer, meta)| is_allowed(meta) && !datagrams(buffer, meta).any(is_fragment)) {
+                return Poll::Ready(Ok(count));
+            }
+            for (buffer, meta) in received().filter(|(_, meta)| is_allowed(meta)) {
+                let whole = datagrams(buffer, meta)
+                    .filter_map(|it| if is_fragment(it) { reassembly.add(meta.addr, it) } else { Some(it.to_vec()) });
+                packets.extend(whole.map(|packet| (*meta, packet)));
+            }
+        }
+        // If there are none, quinn asks again.
+        let count = packets.len().min(buffers.len());
+        for (index, (meta, packet)) in packets.drain(..count).enumerate() {
+            buffers[index][..packet.len()].copy_from_slice(&packet);
+            metas[index] = RecvMeta { len: packet.len(), stride: packet.len(), ..meta };
+        }
+        Poll::Ready(Ok(count))
+    }
+
+    /// quinn sizes its buffers for this many of the largest packets, but the kernel joins at most 64 KiB.
     fn max_receive_segments(&self) -> usize {
-        self.inner.max_receive_segments().min(usize::from(u16::MAX.div_ceil(self.packet_limit)))
+        self.inner.max_receive_segments().min(u16::MAX.div_ceil(packet_limit(self.datagram_limit as u16)).into())
     }
 
     fn max_transmit_segments(&self) -> usize {
@@ -46,15 +141,6 @@ impl AsyncUdpSocket for Socket {
 
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
         self.inner.clone().create_io_poller()
-    }
-
-    fn poll_recv(
-        &self,
-        context: &mut Context,
-        buffers: &mut [IoSliceMut],
-        meta: &mut [RecvMeta],
-    ) -> Poll<io::Result<usize>> {
-        self.inner.poll_recv(context, buffers, meta)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -76,11 +162,11 @@ mod tests {
     use crate::testing::{ANY_PORT, DEADLINE};
 
     #[tokio::test]
-    async fn a_batch_of_more_than_a_datagram_arrives_packet_by_packet() {
+    async fn a_batch_of_more_than_one_call_arrives_packet_by_packet() {
         let receiver = UdpSocket::bind(ANY_PORT).unwrap();
         receiver.set_read_timeout(Some(DEADLINE)).unwrap();
         let inner = TokioRuntime.wrap_udp_socket(UdpSocket::bind(ANY_PORT).unwrap()).unwrap();
-        let socket = Arc::new(Socket { inner, packet_limit: 30_000 });
+        let socket = Arc::new(Socket::new(inner, 30_000));
         let mut poller = socket.clone().create_io_poller();
         std::future::poll_fn(|context| poller.as_mut().poll_writable(context)).await.unwrap();
 

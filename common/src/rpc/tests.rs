@@ -297,25 +297,53 @@ async fn a_request_leaves_a_master_that_hangs_as_soon_as_another_leads() {
 
 #[test]
 fn the_packet_limit_is_read_as_people_write_it() {
-    let limit = |text: &str| transport::packet_limit(Some(text.into()));
-    assert_eq!((limit(" 1452\r"), limit("")), (Ok(1452), transport::packet_limit(None)));
+    let limit = |text: &str| transport::datagram_limit(Some(text.into()));
+    assert_eq!((limit(" 1452\r"), limit("")), (Ok(1452), transport::datagram_limit(None)));
     for bad in ["1199", "32701", "large"] {
         assert!(limit(bad).unwrap_err().to_string().contains("CHUNKMILL_MAX_PACKET"));
     }
 }
 
+/// Connects through a relay, and sends a megabyte each way once the ends have found packets of at least these sizes.
+/// Returns the sizes that they use after that.
+async fn packet_sizes(client_limit: u16, server_limit: u16, path_limit: usize, at_least: [u16; 2]) -> [u16; 2] {
+    let credentials = pair().credentials;
+    let server = transport::open_limited(&credentials, ANY_PORT, true, server_limit).unwrap();
+    let client = transport::open_limited(&credentials, ANY_PORT, false, client_limit).unwrap();
+    let relay = UdpRelay::to(server.local_addr().unwrap()).await;
+    relay.drop_packets_over(path_limit);
+    let dialling = client.connect(relay.address, crate::identity::SERVER_NAME).unwrap();
+    let (dialled, accepted) = tokio::join!(dialling, async { server.accept().await.unwrap().await });
+    let ends = [dialled.unwrap(), accepted.unwrap()];
+    let sizes = || ends.each_ref().map(|end| end.stats().path.current_mtu);
+    eventually(async || (sizes()[0] >= at_least[0] && sizes()[1] >= at_least[1]).then_some(())).await;
+
+    let sent = Vec::from_iter((0..1 << 20).map(|index| (index % 251) as u8));
+    let (mut request, mut response) = ends[0].open_bi().await.unwrap();
+    request.write_all(&sent).await.unwrap();
+    request.finish().unwrap();
+    let (mut answer, mut asked) = ends[1].accept_bi().await.unwrap();
+    answer.write_all(&asked.read_to_end(sent.len()).await.unwrap()).await.unwrap();
+    answer.finish().unwrap();
+    assert!(response.read_to_end(sent.len()).await.unwrap() == sent);
+    sizes()
+}
+
+#[tokio::test]
+async fn large_packets_cross_an_ethernet_in_fragments() {
+    packet_sizes(1452, 1452, 1452, [5700; 2]).await;
+}
+
+#[tokio::test]
+async fn packets_stay_whole_on_a_path_that_is_too_narrow_for_the_fragments() {
+    assert!(packet_sizes(1452, 1452, 1400, [1350; 2]).await.iter().all(|&size| size <= 1400));
+}
+
 #[tokio::test]
 async fn a_packet_limit_holds_in_both_directions() {
-    let credentials = pair().credentials;
-    let server = transport::open_limited(&credentials, ANY_PORT, true, transport::packet_limit(None).unwrap()).unwrap();
-    let client = transport::open_limited(&credentials, ANY_PORT, false, 1452).unwrap();
-    let dialling = client.connect(server.local_addr().unwrap(), crate::identity::SERVER_NAME).unwrap();
-    let (dialled, accepted) = tokio::join!(dialling, async { server.accept().await.unwrap().await });
-    // Without the limit, the search's first probe would be for 16,950 bytes.
-    for end in [dialled.unwrap(), accepted.unwrap()].iter() {
-        let size = eventually(async || Some(end.stats().path.current_mtu).filter(|&size| size >= 1452)).await;
-        assert_eq!(size, 1452);
-    }
+    // The server would send any packet whole, and its first probe would be for 3,486 bytes.
+    let [_, of_server] = packet_sizes(1452, 32_700, usize::MAX, [5700, 1400]).await;
+    assert!(of_server <= 1452);
 }
 
 #[tokio::test]

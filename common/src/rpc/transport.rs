@@ -15,7 +15,7 @@ use rustls::server::WebPkiClientVerifier;
 
 use super::RpcError;
 use super::quotas::USER_WINDOW_BYTES;
-use super::socket::Socket;
+use super::socket::{self, LARGEST_PACKET, SMALLEST_PACKET, Socket};
 use super::verifiers::{Callers, Servers};
 use crate::identity::Credentials;
 
@@ -25,9 +25,6 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(1);
 
-/// Larger packets cost less CPU per byte. At this size two fit in a datagram, and more gains nothing.
-const LARGEST_PACKET: u16 = 32_700;
-const SMALLEST_PACKET: u16 = 1200;
 const PACKET_LIMIT_VARIABLE: &str = "CHUNKMILL_MAX_PACKET";
 
 /// The size requested for each of a socket's send and receive buffers.
@@ -39,20 +36,20 @@ const ALPN: &[u8] = b"chunkmill/1";
 
 /// Opens a socket that can call peers and, if it `serves`, be called.
 pub(super) fn open(credentials: &Credentials, address: SocketAddr, serves: bool) -> Result<quinn::Endpoint, RpcError> {
-    open_limited(credentials, address, serves, packet_limit(std::env::var_os(PACKET_LIMIT_VARIABLE))?)
+    open_limited(credentials, address, serves, datagram_limit(std::env::var_os(PACKET_LIMIT_VARIABLE))?)
 }
 
-/// [`open`], for a socket that neither sends nor is sent more than `packet_limit` bytes at once.
+/// [`open`], for a socket that neither sends nor accepts a datagram of more than `datagram_limit` bytes.
 pub(super) fn open_limited(
     credentials: &Credentials,
     address: SocketAddr,
     serves: bool,
-    packet_limit: u16,
+    datagram_limit: u16,
 ) -> Result<quinn::Endpoint, RpcError> {
     let cannot_bind = |error: std::io::Error| RpcError::Bind { address, reason: error.to_string() };
 
     let inner = bind(address, serves).and_then(|socket| TokioRuntime.wrap_udp_socket(socket)).map_err(cannot_bind)?;
-    let socket = Arc::new(Socket { inner, packet_limit });
+    let (socket, packet_limit) = (Arc::new(Socket::new(inner, datagram_limit)), socket::packet_limit(datagram_limit));
     let server = serves.then(|| server_config(credentials, packet_limit)).transpose()?;
     let config = endpoint_config(credentials, packet_limit)?;
     let mut endpoint = quinn::Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime))
@@ -65,7 +62,7 @@ pub(super) fn setup(error: impl ToString) -> RpcError {
     RpcError::Setup(error.to_string())
 }
 
-pub(super) fn packet_limit(variable: Option<OsString>) -> Result<u16, RpcError> {
+pub(super) fn datagram_limit(variable: Option<OsString>) -> Result<u16, RpcError> {
     let Some(text) = variable.filter(|text| !text.is_empty()) else {
         return Ok(LARGEST_PACKET);
     };
@@ -106,6 +103,8 @@ fn endpoint_config(credentials: &Credentials, packet_limit: u16) -> Result<quinn
     let reset_key = hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&secret, b"stateless reset").as_ref());
     let mut config = quinn::EndpointConfig::new(Arc::new(reset_key));
     config.cid_generator(|| Box::new(quinn_proto::RandomConnectionIdGenerator::new(8)));
+    // The bit that every packet then has set is what tells packets from fragments.
+    config.grease_quic_bit(false);
     config.min_reset_interval(Duration::ZERO).max_udp_payload_size(packet_limit).map_err(setup)?;
     Ok(config)
 }
