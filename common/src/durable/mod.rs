@@ -6,6 +6,7 @@ mod many_files;
 mod real;
 mod record;
 mod simulated;
+mod write_behind;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -14,6 +15,7 @@ pub use many_files::SyncPlan;
 pub use real::{DIRECT_ALIGNMENT, RealDisk};
 pub use record::{load_record, save_record};
 pub use simulated::{DiskFault, SimDisk};
+pub use write_behind::WriteBehind;
 
 const SYNC_EVERY_BYTES: usize = 4 << 20;
 

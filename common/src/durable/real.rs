@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-use super::{Disk, DiskCapacity, DurableFile};
+use super::{Disk, DiskCapacity, DurableFile, WriteBehind};
 
 /// What `O_DIRECT` asks of addresses, lengths and offsets on every common disk.
 pub const DIRECT_ALIGNMENT: usize = 4096;
@@ -19,7 +19,7 @@ pub struct RealDisk;
 impl Disk for RealDisk {
     fn create(&self, path: &Path) -> io::Result<Box<dyn DurableFile>> {
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-        Ok(Box::new(RealFile { file, length: 0, mode: Mode::Cached }))
+        Ok(Box::new(RealFile { writer: WriteBehind::new(file), length: 0, mode: Mode::Cached }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -49,7 +49,7 @@ enum Mode {
 }
 
 struct RealFile {
-    file: File,
+    writer: WriteBehind,
     length: usize,
     mode: Mode,
 }
@@ -57,15 +57,15 @@ struct RealFile {
 impl RealFile {
     fn write_direct(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.mode == Mode::Cached {
-            rustix::fs::fcntl_setfl(&self.file, OFlags::DIRECT)?;
+            rustix::fs::fcntl_setfl(self.writer.file(), OFlags::DIRECT)?;
             self.mode = Mode::Direct;
         }
-        self.file.write(bytes).inspect(|written| self.length += written)
+        self.writer.file().write(bytes).inspect(|written| self.length += written)
     }
 
     fn leave_direct_mode(&mut self) -> io::Result<()> {
         if self.mode == Mode::Direct {
-            rustix::fs::fcntl_setfl(&self.file, OFlags::empty())?;
+            rustix::fs::fcntl_setfl(self.writer.file(), OFlags::empty())?;
             self.mode = Mode::Cached;
         }
         Ok(())
@@ -75,7 +75,7 @@ impl RealFile {
 impl Write for RealFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.leave_direct_mode()?;
-        self.file.write(bytes).inspect(|written| self.length += written)
+        self.writer.write(bytes).inspect(|written| self.length += written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -101,6 +101,6 @@ impl DurableFile for RealFile {
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.sync_data()
+        self.writer.file().sync_data()
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-use chunkmill_common::durable::SyncPlan;
+use chunkmill_common::durable::{SyncPlan, WriteBehind};
 use chunkmill_dfs::{Client, FileDescription};
 use chunkmill_dfs_client::ReadExt;
 
@@ -33,9 +33,9 @@ pub async fn fetch(
     let files: Vec<_> = files.iter().map(plan).collect();
     let write_all = move |mut pieces: StreamedBytes| {
         files.into_iter().try_for_each(|(staged, target, length)| {
-            let written = make_file(&staged).and_then(|file| {
-                pieces.write_some_to(length, &file)?;
-                syncs.after_file(&file)
+            let written = make_file(&staged).map(WriteBehind::new).and_then(|mut writer| {
+                pieces.write_some_to(length, &mut writer)?;
+                syncs.after_file(writer.file())
             });
             written.with_context(|| cannot_write(&target))
         })

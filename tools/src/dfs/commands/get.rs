@@ -6,7 +6,7 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use chunkmill_common::durable::SyncPlan;
+use chunkmill_common::durable::{SyncPlan, WriteBehind};
 use chunkmill_dfs::{Client, Entry, EntryKind, Hidden};
 
 use super::show;
@@ -174,7 +174,8 @@ async fn save(
     progress: &Progress,
 ) -> anyhow::Result<()> {
     let write = move |pieces: StreamedBytes| {
-        pieces.write_to(BufWriter::with_capacity(64 << 10, &out)).and_then(|()| out.sync_all())
+        let mut out = WriteBehind::new(out);
+        pieces.write_to(BufWriter::with_capacity(64 << 10, &mut out)).and_then(|()| out.file().sync_all())
     };
     let written = transfer::pump(FileVersion::joined(client, versions), |bytes| progress.inc(bytes), write).await?;
     written.with_context(|| cannot_write(target))
