@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::NodeContext;
+use crate::disk::replica_file::Caching;
 use crate::disk::watchdog::hanging;
 use crate::transfer::write_chain::BackgroundWriter;
 
@@ -39,7 +40,7 @@ pub(crate) async fn copy(
 async fn fetch_replica(node: &NodeContext, chunk: ChunkId, length: u32, sources: Vec<NodeAddress>) -> io::Result<()> {
     // The leader has put the least busy source first, and damaged ones last.
     let mut fetch = ChunkFetch::from_nodes(node.client.clone(), chunk, 0..length, sources.into());
-    let mut writer = BackgroundWriter::new(node.store.clone(), chunk);
+    let mut writer = BackgroundWriter::new(node.store.clone(), chunk, Caching::Bypass);
     let mut due = Instant::now();
     while let Some(piece) = fetch.next().await.map_err(io::Error::other)? {
         due = Instant::now().max(due + Duration::from_secs(1) * piece.length() / COPY_BYTES_PER_SECOND);

@@ -5,6 +5,7 @@
 //! This crate is internal to Chunkmill, and its API may change with any release.
 
 mod backup;
+mod cached_replica;
 mod compaction;
 pub mod disk_space;
 mod error_text;
@@ -25,6 +26,7 @@ pub mod transfer;
 pub mod uri;
 
 pub use backup::*;
+pub use cached_replica::caching_node;
 pub use compaction::*;
 pub use error_text::ErrorText;
 pub use heartbeat::*;

@@ -76,6 +76,13 @@ enum Permit {
     Write { write: WriteId, chain: Vec<NodeAddress> },
 }
 
+impl Ticket {
+    /// All the nodes that a write goes to. A ticket for reading has none.
+    pub fn chain(&self) -> &[NodeAddress] {
+        if let Permit::Write { chain, .. } = &self.terms.permit { chain } else { &[] }
+    }
+}
+
 /// Makes tickets for one bearer at one moment.
 pub struct TicketIssuer<'a> {
     pub secret: TicketKey,

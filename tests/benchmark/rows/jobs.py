@@ -56,6 +56,26 @@ def grep(bench: Bench) -> Iterator[Figure]:
     return race(bench, "grep", ["grep", "--param", f"pattern={word}"], text, False, *peers)
 
 
+def fresh_grep(bench: Bench) -> Iterator[Figure]:
+    """The same search on the cluster straight after `dfs put`, with only what that has left in the cache."""
+    text, cluster = bench.data.generated("text", bench.size), bench.ethernet_cluster()
+    word, put = rare_word(text), cluster.put("put", text)
+
+    def remove_both() -> None:
+        cluster.remove("/output")
+        put.after()
+
+    fresh = Side(
+        "cluster",
+        before=put.work,
+        work=lambda: cluster.submit(["grep", "--param", f"pattern={word}"], "/large", "/output"),
+        checksum=lambda: cluster.checksum("/output/part-*", ordered=False),
+        after=remove_both,
+    )
+    ours, theirs = in_turn([fresh, bench.peer("GNU grep", "grep", text, word)], bench.rounds)
+    yield Speed("grep straight after `dfs put`", ours, theirs)
+
+
 def latency(bench: Bench) -> Iterator[Figure]:
     """A word count of 1 KB, from command to exit, beside a Spark that is already running."""
     text = bench.data.generated("text", 1000)

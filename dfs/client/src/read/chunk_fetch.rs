@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use chunkmill_common::rpc::{self, RpcReceiver};
+use chunkmill_dfs_protocol::caching_node;
 use chunkmill_dfs_protocol::status::ChunkLocation;
 use chunkmill_dfs_protocol::ticket::{ChunkQuery, Claim, Ticket};
 use chunkmill_dfs_protocol::transfer::{
@@ -231,15 +232,16 @@ impl ChunkFetch {
 }
 
 impl Client {
-    /// Ties are broken by the chunk's id, which spreads a file over the nodes and sends a repeated read to a warm
-    /// cache.
+    /// Among equally near nodes, the one that cached the chunk comes first. Other ties are broken by the chunk's id,
+    /// which spreads a file over the nodes and sends a repeated read to a warm cache.
     fn nearest_first(&self, chunk: ChunkId, location: ChunkLocation) -> VecDeque<NodeAddress> {
         let suspects = self.data.slow_to_read.current(Instant::now());
         let ChunkLocation { mut nodes, quarantined, .. } = location;
+        let caching = caching_node(chunk, &nodes).map(str::to_owned);
         nodes.sort_by_cached_key(|node| {
             let distance = self.near.as_ref().map(|near| (near.rack != node.rack, near.name != node.name));
             let tiebreak = foldhash::quality::FixedState::default().hash_one((chunk, &node.name));
-            (suspects.contains(&node.name), distance, tiebreak)
+            (suspects.contains(&node.name), distance, caching.as_ref() != Some(&node.name), tiebreak)
         });
         nodes.into_iter().chain(quarantined).collect()
     }

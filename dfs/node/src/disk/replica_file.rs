@@ -43,21 +43,29 @@ pub(crate) fn is_damage(error: &io::Error) -> bool {
         || matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN))
 }
 
+/// Whether a new replica is left in the page cache. That costs a copy of it, so only the one that will be read is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Caching {
+    Keep,
+    Bypass,
+}
+
 /// Lays out a new replica file. Each step takes it by value, so that nothing can be tried again after an error.
 pub(crate) struct ReplicaWriter {
     file: Box<dyn DurableFile>,
     chunk: ChunkId,
+    caching: Caching,
     header: Vec<u8>,
     crcs: Vec<u32>,
     length: u32,
 }
 
 impl ReplicaWriter {
-    pub fn new(file: Box<dyn DurableFile>, chunk: ChunkId) -> Self {
-        Self { file, chunk, header: Vec::new(), crcs: Vec::new(), length: 0 }
+    pub fn new(file: Box<dyn DurableFile>, chunk: ChunkId, caching: Caching) -> Self {
+        Self { file, chunk, caching, header: Vec::new(), crcs: Vec::new(), length: 0 }
     }
 
-    /// Full pieces go past the page cache, since copying three replicas into it costs more than sending them.
+    /// Only full pieces can bypass the page cache.
     pub fn append(mut self, piece: &ChunkPiece) -> io::Result<Self> {
         if !(self.length as usize).is_multiple_of(BLOCK_BYTES) || self.length + piece.length() > MAX_CHUNK_BYTES {
             return Err(invalid("the chunk goes on past its end"));
@@ -67,7 +75,8 @@ impl ReplicaWriter {
             self.header = header(self.chunk, if is_full { DIRECT_ALIGNMENT as u16 } else { HEADER_BYTES });
             self.file.write_all(&self.header)?;
         }
-        if is_full { self.file.write_uncached(piece.bytes()) } else { self.file.write_all(piece.bytes()) }?;
+        let is_direct = is_full && self.caching == Caching::Bypass;
+        if is_direct { self.file.write_uncached(piece.bytes()) } else { self.file.write_all(piece.bytes()) }?;
         self.crcs.extend(piece.crcs());
         self.length += piece.length();
         Ok(self)
@@ -180,7 +189,7 @@ mod fuzz {
         let (folder, chunk) = (tempfile::tempdir().unwrap(), ChunkId::from_u128(u128::MAX / 7));
         for length in [5, BLOCK_BYTES + 5] {
             let (path, data) = (folder.path().join(length.to_string()), vec![b'x'; length]);
-            let writer = ReplicaWriter::new(RealDisk.create(&path).unwrap(), chunk);
+            let writer = ReplicaWriter::new(RealDisk.create(&path).unwrap(), chunk, Caching::Bypass);
             writer.append(&ChunkPiece::written(data.clone().into())).and_then(ReplicaWriter::finish).unwrap();
             Fuzz::cases(300).bytes(&[std::fs::read(path).unwrap()], |bytes| {
                 let mut file = tempfile::tempfile().unwrap();

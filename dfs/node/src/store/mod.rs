@@ -34,7 +34,7 @@ use crate::disk::catalogue::{Catalogue, CatalogueRecord};
 use crate::disk::data_disk::DataDisk;
 use crate::disk::inventory::DiskInventory;
 use crate::disk::node_folder::NodeFolder;
-use crate::disk::replica_file::ReadReplica;
+use crate::disk::replica_file::{Caching, ReadReplica};
 
 pub(crate) struct ReplicaStore {
     pub(crate) catalogue: Catalogue,
@@ -129,9 +129,9 @@ impl ReplicaStore {
         chunks
     }
 
-    pub(crate) fn begin(self: &Arc<Self>, chunk: ChunkId) -> io::Result<ReplicaBeingWritten> {
+    pub(crate) fn begin(self: &Arc<Self>, chunk: ChunkId, caching: Caching) -> io::Result<ReplicaBeingWritten> {
         self.refuse_if_closed()?;
-        ReplicaBeingWritten::new(self, self.choose_disk()?, chunk)
+        ReplicaBeingWritten::new(self, self.choose_disk()?, chunk, caching)
     }
 
     pub(crate) fn refuse_if_closed(&self) -> io::Result<()> {

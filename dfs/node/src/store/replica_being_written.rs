@@ -10,7 +10,7 @@ use chunkmill_dfs_state::ChunkId;
 
 use super::ReplicaStore;
 use crate::disk::data_disk::DataDisk;
-use crate::disk::replica_file::ReplicaWriter;
+use crate::disk::replica_file::{Caching, ReplicaWriter};
 
 /// A file under `incoming/`, which is removed when this is dropped, unless it has been sealed.
 struct IncomingFile {
@@ -62,11 +62,11 @@ pub(crate) struct ReplicaBeingWritten {
 }
 
 impl ReplicaBeingWritten {
-    pub fn new(store: &Arc<ReplicaStore>, disk: usize, chunk: ChunkId) -> io::Result<Self> {
+    pub fn new(store: &Arc<ReplicaStore>, disk: usize, chunk: ChunkId, caching: Caching) -> io::Result<Self> {
         let path = store.temporary_path(disk, chunk);
         let incoming = IncomingFile { store: store.clone(), disk, path, draft_bytes: 0, is_sealed: false };
         let file = incoming.on_disk(|| incoming.disk().io.create(&incoming.path))?;
-        Ok(Self { writer: ReplicaWriter::new(file, chunk), chunk, incoming })
+        Ok(Self { writer: ReplicaWriter::new(file, chunk, caching), chunk, incoming })
     }
 
     pub fn append(self, piece: &ChunkPiece) -> io::Result<Self> {

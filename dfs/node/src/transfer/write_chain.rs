@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use chunkmill_common::rpc::Endpoint;
 use chunkmill_common::task::OwnedTask;
+use chunkmill_dfs_protocol::caching_node;
 use chunkmill_dfs_protocol::ticket::Ticket;
 use chunkmill_dfs_protocol::transfer::{ChainFault, ChunkPiece, Downstream, SYNC_TIMEOUT_FACTOR, StoreError};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
 
+use crate::disk::replica_file::Caching;
 use crate::store::ReplicaStore;
 use crate::store::replica_being_written::ReplicaBeingWritten;
 
@@ -18,8 +20,8 @@ use crate::store::replica_being_written::ReplicaBeingWritten;
 pub(crate) struct BackgroundWriter(OwnedTask<io::Result<ReplicaBeingWritten>>);
 
 impl BackgroundWriter {
-    pub fn new(store: Arc<ReplicaStore>, chunk: ChunkId) -> Self {
-        Self(OwnedTask::blocking(move || store.begin(chunk)))
+    pub fn new(store: Arc<ReplicaStore>, chunk: ChunkId, caching: Caching) -> Self {
+        Self(OwnedTask::blocking(move || store.begin(chunk, caching)))
     }
 
     pub async fn push(self, piece: ChunkPiece) -> io::Result<Self> {
@@ -51,7 +53,9 @@ impl ChunkReceiver {
         rest: &[NodeAddress],
         timeout: Duration,
     ) -> Result<Self, ChainFault> {
-        let (name, writer) = (endpoint.identity().name.clone(), BackgroundWriter::new(store, chunk));
+        let name = endpoint.identity().name.clone();
+        let caching = if caching_node(chunk, ticket.chain()) == Some(&name) { Caching::Keep } else { Caching::Bypass };
+        let writer = BackgroundWriter::new(store, chunk, caching);
         let downstream = match rest.split_first() {
             Some(rest) => Some(Downstream::open(endpoint, Some(&name), chunk, ticket, rest, timeout).await?),
             None => None,

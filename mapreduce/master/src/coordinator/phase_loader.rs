@@ -1,9 +1,11 @@
 //! Describes a phase of a job to the scheduler: what it asks for, and where each map's input lies. A large job is
 //! described in steps, so that other jobs and the file system go on meanwhile.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chunkmill_dfs_protocol::caching_node;
 use chunkmill_mapreduce_protocol::spec::JobSpec;
 use chunkmill_mapreduce_state::ids::{TaskId, TaskKind};
 use chunkmill_mapreduce_state::{JobRecord, Split, TaskOutput};
@@ -102,21 +104,27 @@ impl PhaseLoader {
         }
     }
 
-    /// The split's preferred nodes: those that hold at least three quarters as much of it as the best one.
+    /// The split's preferred nodes: those that hold at least three quarters as much of it as the best one. The one
+    /// that has cached the most of it comes first.
     fn hosts(&self, backend: &impl CoordinatorBackend, worker_ids: &mut WorkerIds, split: &Split) -> Vec<WorkerHost> {
         let mut by_chunk = BTreeMap::<_, u64>::new();
         for (extent, bytes) in split.iter().flat_map(|&slice| self.task_inputs.extents_of(slice)) {
             *by_chunk.entry(extent.chunk).or_default() += bytes;
         }
         let (chunks, shares): (Vec<_>, Vec<_>) = by_chunk.into_iter().unzip();
-        let mut held = BTreeMap::<_, u64>::new();
-        for (nodes, bytes) in backend.holders(&chunks).iter().zip(shares) {
+        let (mut held, mut cached) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
+        for ((nodes, bytes), &chunk) in backend.holders(&chunks).iter().zip(shares).zip(&chunks) {
             for WorkerHost { worker, rack } in nodes.iter().map(|node| worker_ids.host(&node.name, &node.rack)) {
                 *held.entry((worker, rack)).or_default() += bytes;
+            }
+            if let Some(name) = caching_node(chunk, nodes.iter().map(|node| &**node)) {
+                *cached.entry(worker_ids.worker(name)).or_default() += bytes;
             }
         }
         let most = held.values().copied().max().unwrap_or(0);
         let near_most = held.into_iter().filter(|&(_, bytes)| bytes >= most - most / 4);
-        near_most.map(|((worker, rack), _)| WorkerHost { worker, rack }).collect()
+        let mut hosts = Vec::from_iter(near_most.map(|((worker, rack), _)| WorkerHost { worker, rack }));
+        hosts.sort_by_key(|host| Reverse(cached.get(&host.worker)));
+        hosts
     }
 }

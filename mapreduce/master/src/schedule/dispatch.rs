@@ -138,9 +138,8 @@ impl ScheduledJob {
         if retry.is_some() || !self.gets_fresh_maps(context, worker) {
             return retry;
         }
-        if let Some(map) =
-            self.queue.first(Preference::Worker(worker)).or_else(|| self.queue.first(Preference::Indifferent))
-        {
+        let local = [Preference::Cached(worker), Preference::Worker(worker), Preference::Indifferent];
+        if let Some(map) = local.into_iter().find_map(|preference| self.queue.first(preference)) {
             self.worker_use(worker).locality_wait_since = None;
             return Some(map);
         }

@@ -12,6 +12,8 @@ pub(super) struct LocalityQueue {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Preference {
+    /// The first of the map's hosts, which may have the input in its page cache.
+    Cached(WorkerId),
     Worker(WorkerId),
     Rack(RackId),
     /// Maps that prefer no worker.
@@ -40,5 +42,6 @@ impl LocalityQueue {
 
 fn preferences_of(hosts: &[WorkerHost]) -> impl Iterator<Item = Preference> {
     let near = hosts.iter().flat_map(|host| [Preference::Worker(host.worker), Preference::Rack(host.rack)]);
-    near.chain([if hosts.is_empty() { Preference::Indifferent } else { Preference::Anywhere }])
+    let cached = hosts.first().map(|host| Preference::Cached(host.worker));
+    near.chain(cached).chain([if hosts.is_empty() { Preference::Indifferent } else { Preference::Anywhere }])
 }

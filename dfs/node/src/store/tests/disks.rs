@@ -30,7 +30,8 @@ impl Fixture {
 }
 
 pub(crate) fn write_on(store: &Arc<ReplicaStore>, disk: usize, number: u64) {
-    let draft = crate::store::replica_being_written::ReplicaBeingWritten::new(store, disk, id(number)).unwrap();
+    let draft = crate::store::replica_being_written::ReplicaBeingWritten::new(store, disk, id(number), Caching::Bypass)
+        .unwrap();
     draft.append(&ChunkPiece::written(content(100))).unwrap().seal().unwrap();
 }
 

@@ -88,7 +88,7 @@ fn two_disks(fixture: &Fixture) -> (Arc<ReplicaStore>, Arc<HangingDisk>) {
 fn a_hang_at_any_step_costs_only_that_disk_and_it_is_taken_back() {
     type Work = fn(&Arc<ReplicaStore>);
     let write_4: Work = |store| {
-        let draft = crate::store::replica_being_written::ReplicaBeingWritten::new(store, 1, id(4));
+        let draft = crate::store::replica_being_written::ReplicaBeingWritten::new(store, 1, id(4), Caching::Bypass);
         assert!(draft.and_then(|draft| draft.append(&ChunkPiece::written(content(100)))?.seal()).is_err());
     };
     let works: [(Work, u32); 3] =

@@ -16,6 +16,7 @@ use chunkmill_dfs_state::{ChunkId, Timestamp};
 
 use crate::NodeError;
 use crate::disk::node_folder::NodeFolder;
+use crate::disk::replica_file::Caching;
 use crate::store::ReplicaStore;
 
 pub(crate) struct Fixture {
@@ -63,7 +64,7 @@ fn content(length: usize) -> Bytes {
 
 fn write(store: &Arc<ReplicaStore>, chunk: ChunkId, bytes: &Bytes) -> std::io::Result<()> {
     let mut pieces = bytes.chunks(PIECE_BYTES).map(|piece| ChunkPiece::written(bytes.slice_ref(piece)));
-    pieces.try_fold(store.begin(chunk)?, |draft, piece| draft.append(&piece))?.seal()
+    pieces.try_fold(store.begin(chunk, Caching::Bypass)?, |draft, piece| draft.append(&piece))?.seal()
 }
 
 fn delete(store: &ReplicaStore, chunk: ChunkId) {
@@ -231,7 +232,7 @@ fn a_full_disk_keeps_its_reserve_and_still_reads_and_deletes() {
 fn capacity_counts_the_replicas_still_being_written() {
     let fixture = Fixture::new();
     let store = Arc::new(fixture.try_open(fixture.cluster, Some(1500)).unwrap());
-    let unfinished = store.begin(id(1)).unwrap().append(&ChunkPiece::written(content(1000))).unwrap();
+    let unfinished = store.begin(id(1), Caching::Keep).unwrap().append(&ChunkPiece::written(content(1000))).unwrap();
     assert!(write(&store, id(2), &content(1000)).is_err());
     drop(unfinished);
     write(&store, id(2), &content(1000)).unwrap();

@@ -20,6 +20,15 @@ fn maps_start_at_once_where_their_input_lies() {
 }
 
 #[test]
+fn of_the_maps_whose_input_a_node_holds_it_takes_those_that_it_has_cached() {
+    let mut phase = job(2, 0);
+    phase.maps[0].hosts = vec![host(B), host(A)];
+    phase.maps[1].hosts = vec![host(A), host(B)];
+    let cluster = Scenario::with_workers(2).submit(phase);
+    assert_eq!([0, 1].map(|number| cluster.workers_of(map(number))), [[B], [A]]);
+}
+
+#[test]
 fn a_map_waits_briefly_for_its_node() {
     let mut cluster = Scenario::with_workers(2).submit(maps_with_input_on(&[A, A]));
     cluster.wait(300);
