@@ -119,6 +119,11 @@ impl Endpoint {
         begin(&self.link(peer, P::LANE).await?, peer, P::FORMAT, opening).await
     }
 
+    /// Resolves soon after the peer's process has ended, if its machine says so. It sends probes while it is awaited.
+    pub async fn await_stopped(&self, peer: SocketAddr) {
+        super::port_probe::await_closed(&self.0.quic, peer).await;
+    }
+
     /// Returns the release of a peer that serves `P`, or `None` if it is the same as ours. No request is made.
     pub async fn compare_release<P: Protocol>(&self, peer: SocketAddr) -> Result<Option<Release>, RpcError> {
         let ask = async {

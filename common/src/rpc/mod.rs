@@ -13,6 +13,7 @@ mod leader;
 mod masters;
 mod pinning;
 mod pool;
+mod port_probe;
 mod quotas;
 mod refresh;
 mod release;

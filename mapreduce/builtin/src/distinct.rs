@@ -10,7 +10,7 @@ impl Job for Distinct {
     const COMBINE: Combiner<()> = Some(|_, _| ());
 
     fn new(setup: &mut Setup<Self>) -> Result<Self> {
-        setup.kv_as_text().require_reduce();
+        setup.kv_as_text().require_reduce().reuse_process();
         Ok(Self)
     }
 

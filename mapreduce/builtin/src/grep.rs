@@ -20,7 +20,7 @@ impl Job for Grep {
     type Value = Vec<u8>;
 
     fn new(setup: &mut Setup<Self>) -> Result<Self> {
-        setup.kv_as_text().default_reducers(0).partition_in_input_order();
+        setup.kv_as_text().default_reducers(0).partition_in_input_order().reuse_process();
         let pattern: String = setup.required("pattern")?;
         let regex = RegexBuilder::new(&pattern).multi_line(true).build();
         let regex = regex.map_err(|cause| format!("bad parameter pattern: {cause}"))?;

@@ -22,7 +22,7 @@ impl Job for Index {
     type Value = String;
 
     fn new(setup: &mut Setup<Self>) -> Result<Self> {
-        setup.kv_as_text().require_reduce();
+        setup.kv_as_text().require_reduce().reuse_process();
         Ok(Self::default())
     }
 

@@ -9,7 +9,7 @@ impl Job for Sort {
     type Value = ();
 
     fn new(setup: &mut Setup<Self>) -> Result<Self> {
-        setup.kv_as_text().partition_by_range().require_reduce();
+        setup.kv_as_text().partition_by_range().require_reduce().reuse_process();
         Ok(Self)
     }
 

@@ -18,7 +18,7 @@ impl Job for Top {
 
     fn new(setup: &mut Setup<Self>) -> Result<Self> {
         // Only a reduce that sees the best of every map can choose among them.
-        setup.kv_as_text().partition_by(|_, _| 0).default_reducers(1).require_reduce();
+        setup.kv_as_text().partition_by(|_, _| 0).default_reducers(1).require_reduce().reuse_process();
         Ok(Self { n: setup.param("n")?.unwrap_or(10), best: BinaryHeap::new(), written: 0 })
     }
 

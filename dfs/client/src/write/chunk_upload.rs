@@ -16,6 +16,8 @@ use crate::{ChunkExt, Client, Error};
 /// The timeout for one piece on the last link. Each new chain gets longer, since all nodes may be slow.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
 const CHAINS: usize = 8;
+/// How long a chunk waits for a node that is not running, if too few others can take it.
+const RESTART_WAIT: Duration = Duration::from_secs(5);
 
 /// One chunk of a write. The channel's closing ends the chunk, whose size bounds the channel.
 pub(crate) struct ChunkUpload {
@@ -63,6 +65,7 @@ impl ChunkUpload {
         let suspects = self.client.data.failed_to_write.current(Instant::now());
         let mut next = offered.filter(|chain| chain.nodes.iter().all(|node| !suspects.contains(&node.name)));
         let (mut faults, mut reset_links) = (Vec::new(), BTreeSet::new());
+        let mut stopped_since = None;
         while faults.len() < CHAINS {
             let chain = match next.take() {
                 Some(chain) => chain,
@@ -79,6 +82,12 @@ impl ChunkUpload {
                 // Each link gets one fresh connection before either end is left out.
                 Err(ChainFault::Link { from, to, cause: LinkError::Reset(_) })
                     if reset_links.insert((from.clone(), to.clone())) =>
+                {
+                    next = Some(chain);
+                }
+                Err(fault @ ChainFault::Link { cause: LinkError::NotRunning, .. })
+                    if stopped_since.get_or_insert_with(Instant::now).elapsed() < RESTART_WAIT
+                        && self.place(&[&faults[..], std::slice::from_ref(&fault)].concat()).await.is_err() =>
                 {
                     next = Some(chain);
                 }

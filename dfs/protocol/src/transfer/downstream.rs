@@ -1,9 +1,12 @@
 //! The sending end of one link of a chain, whether a client's or a node's.
 
+use std::net::SocketAddr;
+use std::pin::pin;
 use std::time::Duration;
 
 use chunkmill_common::rpc::{self, Endpoint, RpcError, RpcStream};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
+use futures_util::future::{Either, select};
 
 use super::{ChainFault, ChunkFrame, ChunkPiece, ChunkProtocol, ChunkRequest, LinkError};
 use crate::ErrorText;
@@ -22,15 +25,33 @@ pub struct Downstream {
 struct Ends {
     from: Option<String>,
     to: String,
+    endpoint: Endpoint,
+    address: SocketAddr,
 }
 
 impl Ends {
+    /// Waits for one step of the transfer, but not for a receiver whose process has ended.
+    async fn within<T>(
+        &self,
+        timeout: Duration,
+        step: impl Future<Output = Result<T, RpcError>>,
+    ) -> Result<Result<T, RpcError>, ChainFault> {
+        let (step, stopped) = (pin!(rpc::within(timeout, step)), pin!(self.endpoint.await_stopped(self.address)));
+        match select(step, stopped).await {
+            Either::Left((outcome, _)) => Ok(outcome),
+            Either::Right(_) => Err(self.link_fault(LinkError::NotRunning)),
+        }
+    }
+
+    fn link_fault(&self, cause: LinkError) -> ChainFault {
+        ChainFault::Link { from: self.from.clone(), to: self.to.clone(), cause }
+    }
+
     fn fault(&self, error: RpcError) -> ChainFault {
-        let cause = match error {
+        self.link_fault(match error {
             RpcError::Lost { .. } => LinkError::Reset(ErrorText::of(error)),
             _ => LinkError::Network(ErrorText::of(error)),
-        };
-        ChainFault::Link { from: self.from.clone(), to: self.to.clone(), cause }
+        })
     }
 }
 
@@ -45,25 +66,24 @@ impl Downstream {
         (next, rest): (&NodeAddress, &[NodeAddress]),
         timeout: Duration,
     ) -> Result<Self, ChainFault> {
-        let ends = Ends { from: from.map(str::to_owned), to: next.name.clone() };
+        let (from, to) = (from.map(str::to_owned), next.name.clone());
+        let ends = Ends { from, to, endpoint: endpoint.clone(), address: next.address };
         let chain = std::iter::once(next).chain(rest).cloned().collect();
         let request = ChunkRequest::Write { chunk, chain, timeout, ticket: ticket.clone() };
         let timeout = timeout.saturating_add((timeout / 2).saturating_mul(rest.len() as u32));
-        let opening = rpc::within(
-            timeout.saturating_add(rpc::CONNECT_TIMEOUT),
-            endpoint.open::<ChunkProtocol>(next.address, &request),
-        );
-        Ok(Self { stream: opening.await.map_err(|error| ends.fault(error))?, ends, timeout })
+        let opening = endpoint.open::<ChunkProtocol>(next.address, &request);
+        let opened = ends.within(timeout.saturating_add(rpc::CONNECT_TIMEOUT), opening).await?;
+        Ok(Self { stream: opened.map_err(|error| ends.fault(error))?, ends, timeout })
     }
 
     pub async fn push(&mut self, piece: &ChunkPiece) -> Result<(), ChainFault> {
-        let sent = rpc::within(self.timeout, piece.send(&mut self.stream.sender)).await;
+        let sent = self.ends.within(self.timeout, piece.send(&mut self.stream.sender)).await?;
         self.explain(sent).await
     }
 
     /// Ends the chunk and waits until every node from here on has synced it.
     pub async fn finish(mut self) -> Result<(), ChainFault> {
-        let sent = rpc::within(self.timeout, self.stream.sender.send(&ChunkFrame::End)).await;
+        let sent = self.ends.within(self.timeout, self.stream.sender.send(&ChunkFrame::End)).await?;
         self.explain(sent).await?;
         self.await_result(self.timeout.saturating_mul(SYNC_TIMEOUT_FACTOR)).await
     }
@@ -78,6 +98,6 @@ impl Downstream {
     }
 
     async fn await_result(&mut self, timeout: Duration) -> Result<(), ChainFault> {
-        rpc::within(timeout, self.stream.receiver.receive()).await.map_err(|error| self.ends.fault(error))?
+        self.ends.within(timeout, self.stream.receiver.receive()).await?.map_err(|error| self.ends.fault(error))?
     }
 }

@@ -96,6 +96,8 @@ pub enum LinkError {
     Reset(ErrorText),
     #[error(transparent)]
     Network(ErrorText),
+    #[error("it is not running")]
+    NotRunning,
     /// The node with this name answered, and not the one that the chain names.
     #[error("its address now belongs to {0}")]
     WrongNode(String),

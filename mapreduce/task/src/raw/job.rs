@@ -47,6 +47,8 @@ pub struct JobSetup {
     pub ranged: bool,
     /// Whether a map's output depends on its number or on the number of maps.
     pub positional: bool,
+    /// Whether a process may go on to the job's next task.
+    pub reuses_process: bool,
     /// Whether the job is made for a run that tracks its exact record. The job only reads this.
     pub is_careful: bool,
 }
@@ -66,6 +68,7 @@ impl JobSetup {
             separate_tables: false,
             ranged: false,
             positional: false,
+            reuses_process: false,
             is_careful: false,
         }
     }

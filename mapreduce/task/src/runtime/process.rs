@@ -11,7 +11,7 @@ use rustix::io::FdFlags;
 use rustix::process::Signal;
 
 use super::orphans::{self, Reaper};
-use super::run::run;
+use super::run::run_in_process;
 use crate::error::Result;
 use crate::job_registry::JobRegistry;
 use crate::protocol::{
@@ -39,7 +39,8 @@ impl WorkerConnection for WorkerSocket {
 /// The run that is under way, if there is one.
 type CurrentRun = Mutex<Option<(Arc<WorkerSocket>, Task)>>;
 
-/// If a worker started this process as a task, carries the task out and exits. Otherwise it returns at once.
+/// If a worker started this process as a task, carries the task out and exits, or goes on to the job's next task if
+/// the job allows that. Otherwise it returns at once.
 pub fn serve_if_task(program: &JobRegistry) {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_some_and(|flag| flag == TASK_FLAG) {
@@ -68,7 +69,7 @@ fn serve(program: &JobRegistry, descriptor: &OsStr, takes_more: bool) -> Result 
     let mut assignment = channel.receive()?;
     loop {
         let worker = Arc::new(WorkerSocket { channel: channel.clone(), finished: Mutex::new(false) });
-        let goes_on = takes_more && matches!(assignment.0, Assignment::Run(_));
+        let mut goes_on = takes_more && matches!(assignment.0, Assignment::Run(_));
         let result = match (assignment, &watcher) {
             ((Assignment::Describe(setup), _), _) => program.describe_fully(&setup).map(|product| Outcome {
                 product,
@@ -80,7 +81,7 @@ fn serve(program: &JobRegistry, descriptor: &OsStr, takes_more: bool) -> Result 
                 let shared_progress = SharedProgress::open(shared_progress.ok_or("the worker sent no shared page")?)?;
                 let task = Task::new(*spec, shared_progress, worker.clone(), folder.clone());
                 *lock(&current) = Some((worker.clone(), task.clone()));
-                run(program, &task)
+                run_in_process(program, &task, &mut goes_on)
             }
         };
         match result {

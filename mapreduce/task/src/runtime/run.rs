@@ -19,8 +19,14 @@ const SAMPLE_BYTES: u64 = 64 << 20;
 const MAX_BOUNDARY_BYTES: usize = 1024;
 
 pub(crate) fn run(program: &JobRegistry, task: &Task) -> Result<Outcome, Fault> {
+    run_in_process(program, task, &mut false)
+}
+
+/// Also sets `takes_more` if the job lets this process go on to its next task.
+pub(super) fn run_in_process(program: &JobRegistry, task: &Task, takes_more: &mut bool) -> Result<Outcome, Fault> {
     let result = catch_panic(|| {
         let prepared = program.prepare_for_run(&task.spec().setup, task.spec().selection.careful)?;
+        *takes_more |= prepared.plan.reuses_process;
         match &task.spec().work {
             Work::Scan { file_split, split_bytes } => {
                 Ok(Product::Cuts(input::plan_splits(task, &*prepared.input_format, file_split, *split_bytes)?))

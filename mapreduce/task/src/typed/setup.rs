@@ -106,6 +106,13 @@ impl<'a, J: Job> Setup<'a, J> {
         self
     }
 
+    /// Lets one process run several of the job's tasks in turn, which saves some milliseconds for each. Every task still
+    /// gets a new instance of the job, but sees the static variables, threads and `$TMPDIR` that earlier ones left.
+    pub fn reuse_process(&mut self) -> &mut Self {
+        self.plan.reuses_process = true;
+        self
+    }
+
     /// Has `--incremental` reuse a map's output only under the same task number and the same number of maps.
     /// A call of [`Task::number`](crate::task::Task::number) is noticed without it.
     pub fn uses_task_number(&mut self) -> &mut Self {

@@ -10,11 +10,12 @@ use chunkmill_mapreduce_state::ids::MapOutputId;
 
 const MAX_FETCHES: usize = 8;
 pub const MAX_SEGMENTS_PER_FETCH: usize = 4096;
-/// While maps still run, a worker that has just been asked is not asked again for this long, times the number of
-/// workers that hold outputs. Asking for each segment as it is announced would take one request per map and reducer.
-const BACKOFF_PER_HOLDER: Duration = Duration::from_millis(100);
-/// This many segments are worth a request at any time.
-const SEGMENTS_TO_END_BACKOFF: usize = 32;
+/// While maps still run, a request is made as soon as it would bring this much, judging by the segments so far. Asking
+/// for each segment as it is announced would take one request per map and reducer.
+const FULL_REQUEST_BYTES: u64 = 256 << 10;
+/// Smaller requests are spaced out, by a pause that grows by a quarter with each.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// A holder that has been out of reach this long is reported, and again at each further try.
 const REPORT_FAILURE_AFTER: Duration = Duration::from_secs(2);
@@ -44,6 +45,10 @@ pub struct PendingFetches {
     /// Holders are asked in turn. Each reducer starts elsewhere, so that they do not all ask the same one.
     turn: u32,
     fetches: usize,
+    /// The segments that have arrived, and their bytes.
+    arrived: (u64, u64),
+    small_request_at: Option<Instant>,
+    pause: Duration,
 }
 
 #[derive(Default)]
@@ -51,17 +56,12 @@ struct HolderQueue {
     maps: Vec<u32>,
     busy: bool,
     not_before: Option<Instant>,
-    batching_until: Option<Instant>,
     failing_since: Option<Instant>,
 }
 
 impl HolderQueue {
     fn is_waiting(&self) -> bool {
         !self.busy && !self.maps.is_empty()
-    }
-
-    fn held_back_until(&self, maps_run: bool) -> Option<Instant> {
-        self.not_before.max(self.batching_until.filter(|_| maps_run && self.maps.len() < SEGMENTS_TO_END_BACKOFF))
     }
 }
 
@@ -86,6 +86,9 @@ impl PendingFetches {
             queues: BTreeMap::new(),
             turn: partition,
             fetches: 0,
+            arrived: (0, 0),
+            small_request_at: None,
+            pause: FIRST_PAUSE,
         }
     }
 
@@ -119,6 +122,7 @@ impl PendingFetches {
     pub fn next_batch(&mut self, now: Instant) -> Option<FetchBatch> {
         while self.fetches < MAX_FETCHES {
             let holder = self.next_holder(now)?;
+            let is_small = self.is_small(&self.queues[&holder]);
             let queue = self.queues.get_mut(&holder)?;
             self.turn = holder.0.wrapping_add(1);
             let wanted = |map: u32| {
@@ -132,17 +136,32 @@ impl PendingFetches {
             if !maps.is_empty() {
                 queue.busy = true;
                 self.fetches += 1;
+                if is_small {
+                    self.small_request_at = Some(now + self.pause);
+                    self.pause = LONGEST_PAUSE.min(self.pause * 5 / 4);
+                }
                 return Some(FetchBatch { holder, maps, maps_have_ended: self.unlocated == 0, started: now });
             }
         }
         None
     }
 
+    /// Whether a request for this queue would gain by waiting for more maps. A retry never waits for them.
+    fn is_small(&self, queue: &HolderQueue) -> bool {
+        let (queued, (segments, bytes)) = (queue.maps.len(), self.arrived);
+        let is_full = queued >= MAX_SEGMENTS_PER_FETCH
+            || (bytes / segments.max(1)).saturating_mul(queued as u64) >= FULL_REQUEST_BYTES;
+        self.unlocated > 0 && !is_full && queue.not_before.is_none()
+    }
+
+    fn held_back_until(&self, queue: &HolderQueue) -> Option<Instant> {
+        if self.is_small(queue) { self.small_request_at } else { queue.not_before }
+    }
+
     fn next_holder(&self, now: Instant) -> Option<Holder> {
         let start = (self.turn % self.queues.last_key_value()?.0.0.saturating_add(1), None);
-        let is_open = |queue: &HolderQueue| {
-            queue.is_waiting() && queue.held_back_until(self.unlocated > 0).is_none_or(|time| now >= time)
-        };
+        let is_open =
+            |queue: &HolderQueue| queue.is_waiting() && self.held_back_until(queue).is_none_or(|time| now >= time);
         let mut in_turn = self.queues.range(start..).chain(self.queues.range(..start));
         in_turn.find(|(_, queue)| is_open(queue)).map(|(&holder, _)| holder)
     }
@@ -150,7 +169,6 @@ impl PendingFetches {
     /// Takes the result of a request. `got` is what arrived, in the batch's order, and `reached` says that the transfer
     /// did not break off. Returns whether to report a fetch failure to the leader.
     pub fn finish(&mut self, now: Instant, batch: &FetchBatch, got: &[Option<FetchedSegment>], reached: bool) -> bool {
-        let backoff = BACKOFF_PER_HOLDER * self.queues.len() as u32;
         let queue = self.queues.entry(batch.holder).or_default();
         queue.busy = false;
         self.fetches -= 1;
@@ -161,6 +179,7 @@ impl PendingFetches {
                 Some(segment) if held.is_none() && location.is_some_and(|(_, wanted)| wanted == name) => {
                     *held = Some(segment);
                     self.missing -= 1;
+                    self.arrived = (self.arrived.0 + 1, self.arrived.1.saturating_add(segment.bytes));
                 }
                 None if held.is_none() && location.is_some_and(|(at, _)| at == batch.holder) => {
                     queue.maps.push(map);
@@ -170,7 +189,6 @@ impl PendingFetches {
             }
         }
         queue.not_before = is_incomplete.then_some(now + RETRY_AFTER);
-        queue.batching_until = (!is_incomplete).then_some(now + backoff);
         let stuck = is_incomplete && !reached && got.iter().all(Option::is_none);
         queue.failing_since = stuck.then(|| queue.failing_since.unwrap_or(batch.started));
         queue.failing_since.is_some_and(|since| now >= since + REPORT_FAILURE_AFTER)
@@ -181,7 +199,7 @@ impl PendingFetches {
         self.queues
             .values()
             .filter(|queue| queue.is_waiting())
-            .filter_map(|queue| queue.held_back_until(self.unlocated > 0))
+            .filter_map(|queue| self.held_back_until(queue))
             .filter(|&time| time > now)
             .min()
     }
@@ -218,21 +236,32 @@ mod tests {
         assert!(pending.is_complete());
     }
 
-    #[test]
-    fn a_reducer_asks_for_many_segments_at_once_while_maps_run_and_for_the_last_ones_without_delay() {
+    /// Of 5,000 maps on 50 workers. Returns how many requests are made, and how many segments are left when maps end.
+    fn requests_and_rest(bytes: u64) -> (u32, usize) {
         let (maps, holders, mut now) = (5000, 50, Instant::now());
-        let (mut pending, mut requests) = (PendingFetches::new(maps, 0), 0);
+        let (mut pending, mut requests, mut rest) = (PendingFetches::new(maps, 0), 0, 0);
         for map in 0..maps {
-            now += Duration::from_millis(10);
+            (now, rest) = (now + Duration::from_millis(10), pending.missing);
             pending.learn(location(map, 7, (map % holders) as u16), None);
             while let Some(batch) = pending.next_batch(now) {
-                pending.finish(now, &batch, &all_of(&batch), true);
+                let got = all_of(&batch).into_iter().flatten().map(|segment| Some(FetchedSegment { bytes, ..segment }));
+                pending.finish(now, &batch, &Vec::from_iter(got), true);
                 requests += 1;
             }
             let is_behind = pending.held[..=map as usize].contains(&None);
             assert_eq!(pending.next_retry(now).is_some(), is_behind, "{map}");
         }
-        assert!(pending.is_complete() && requests < maps / 5, "{requests} requests");
+        assert!(pending.is_complete());
+        (requests, rest)
+    }
+
+    #[test]
+    fn large_segments_are_fetched_while_maps_run_and_tiny_ones_together_when_they_end() {
+        assert_eq!(requests_and_rest(1 << 20), (5000, 1));
+        let (requests, rest) = requests_and_rest(16 << 10);
+        assert!(requests < 500 && rest < 16 * 50, "{requests} requests, {rest} left");
+        let (requests, _) = requests_and_rest(100);
+        assert!(requests < 2 * 50, "{requests} requests");
     }
 
     #[test]
