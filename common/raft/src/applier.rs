@@ -151,9 +151,9 @@ pub(super) fn load_state<M: Machine>(reader: &mut dyn Read) -> io::Result<Replic
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
     let mut header = [0; Format::HEADER_BYTES];
     reader.read_exact(&mut header)?;
-    let (version, mut source) = (M::FORMAT.check(&header)?, codec::Decoder(reader));
-    let state = ReplicatedState::load(version, &mut source)?;
-    if version == M::FORMAT.version && source.next::<u64>()? != state.digest() {
+    let version = M::FORMAT.check(&header)?;
+    let state = ReplicatedState::load(version, &mut reader)?;
+    if version == M::FORMAT.version && reader.next::<u64>()? != state.digest() {
         return Err(invalid_data("this build reads the snapshot as another state than the one that was saved"));
     }
     Ok(state)

@@ -14,6 +14,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::codec;
 
+const BLOCK_BYTES: usize = 128;
+
 /// A part of the state. It is hashed after each change, so a large part feeds the hasher only a summary of itself.
 pub trait Digest: Serialize {
     fn feed(&self, hasher: &mut DigestHasher) {
@@ -44,11 +46,12 @@ impl<T: Digest> Digest for Arc<T> {
 /// Hashes the stored encoding of values, which is the same on every compiler and machine. Most fit into one block.
 pub struct DigestHasher {
     earlier_blocks: u64,
-    block: [u8; 128],
+    block: [u8; BLOCK_BYTES],
     filled: usize,
 }
 
 impl Default for DigestHasher {
+    #[inline]
     fn default() -> Self {
         Self { earlier_blocks: 0, block: [0; _], filled: 0 }
     }
@@ -70,7 +73,24 @@ impl DigestHasher {
 }
 
 impl Writer for DigestHasher {
-    fn write(&mut self, mut bytes: &[u8]) -> Result<(), EncodeError> {
+    /// Inlined, so that a field of a known size is stored without a call.
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        let end = self.filled + bytes.len();
+        match self.block[..BLOCK_BYTES - 1].get_mut(self.filled..end) {
+            Some(space) => {
+                space.copy_from_slice(bytes);
+                self.filled = end;
+            }
+            None => self.write_blocks(bytes),
+        }
+        Ok(())
+    }
+}
+
+impl DigestHasher {
+    #[cold]
+    fn write_blocks(&mut self, mut bytes: &[u8]) {
         while let Some((fitting, rest)) = bytes.split_at_checked(self.block.len() - self.filled) {
             self.block[self.filled..].copy_from_slice(fitting);
             (self.earlier_blocks, self.filled) = (xxh3_64_with_seed(&self.block, self.earlier_blocks), 0);
@@ -78,7 +98,6 @@ impl Writer for DigestHasher {
         }
         self.block[self.filled..][..bytes.len()].copy_from_slice(bytes);
         self.filled += bytes.len();
-        Ok(())
     }
 }
 

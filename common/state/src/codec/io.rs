@@ -2,7 +2,7 @@
 
 extern crate std;
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 
 use bincode::error::EncodeError;
 use serde::Serialize;
@@ -30,6 +30,13 @@ pub struct Decoder<R>(pub R);
 impl<R: Read> ValueSource for Decoder<R> {
     fn next<T: DeserializeOwned>(&mut self) -> Result<T, CodecError> {
         decode_from(&mut self.0)
+    }
+}
+
+/// As [`Decoder`], and faster, since numbers are decoded where they lie in the buffer.
+impl<R: Read> ValueSource for BufReader<R> {
+    fn next<T: DeserializeOwned>(&mut self) -> Result<T, CodecError> {
+        Ok(bincode::serde::decode_from_reader(self, layout())?)
     }
 }
 
