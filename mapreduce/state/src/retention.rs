@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use chunkmill_dfs_state::HoldId;
 
 use crate::ids::JobId;
+use crate::round_robin::after_turns;
 use crate::table::forget_inputs;
 use crate::{JobOutcome, JobRecord, JobTable, OutputCommitter, round_robin};
 
@@ -44,9 +45,11 @@ impl JobTable {
             return;
         }
         let is_over = |job: &JobId| !self.running.contains(job) && !self.unclean.contains(job);
-        let finished = Vec::from_iter(self.all().map(|record| record.id).filter(is_over));
-        let excess = self.most_wanted_first(latest, finished.into_iter()).skip(MAX_FINISHED_JOBS);
-        for (job, hold) in Vec::from_iter(excess.map(|record| (record.id, record.hold))) {
+        let others = self.jobs.iter().filter(|(job, _)| is_over(job) && Some(*job) != latest);
+        let mut finished = Vec::from_iter(others.map(|(_, record)| &**record));
+        finished.extend(latest.filter(is_over).and_then(|job| self.get(job)));
+        let excess = after_turns(MAX_FINISHED_JOBS, finished.into_iter().rev(), |record| &record.plan.owner);
+        for (job, hold) in Vec::from_iter(excess.iter().map(|record| (record.id, record.hold))) {
             if self.replayable.remove(&job) {
                 tree.close(hold, None);
             }
@@ -57,7 +60,7 @@ impl JobTable {
     pub(crate) fn forget_earlier_successes(&mut self, tree: &mut impl OutputCommitter, latest: JobId) {
         let has_succeeded =
             |job: &JobId| matches!(self.get(*job).and_then(JobRecord::outcome), Some(JobOutcome::Succeeded));
-        let successes = self.most_wanted_first(Some(latest), self.replayable.iter().copied().filter(has_succeeded));
+        let successes = self.most_wanted_first(latest, self.replayable.iter().copied().filter(has_succeeded));
         let mut budget = ReplayBudget::default();
         let is_excess = |record: &&JobRecord| {
             let items = record.inputs.files.len() + record.run.map_tasks.splits.len();
@@ -81,13 +84,9 @@ impl JobTable {
     }
 
     /// These jobs, which are given oldest first: `latest` if it is one of them, and then each owner's newest in turn.
-    fn most_wanted_first(
-        &self,
-        latest: Option<JobId>,
-        jobs: impl Iterator<Item = JobId>,
-    ) -> impl Iterator<Item = &JobRecord> {
+    fn most_wanted_first(&self, latest: JobId, jobs: impl Iterator<Item = JobId>) -> impl Iterator<Item = &JobRecord> {
         let mut records = Vec::from_iter(jobs.filter_map(|job| self.get(job)));
-        records.sort_by_key(|record| Some(record.id) == latest);
+        records.sort_by_key(|record| record.id == latest);
         round_robin(records.into_iter().rev(), |record| &record.plan.owner)
     }
 }
