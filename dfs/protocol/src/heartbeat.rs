@@ -90,6 +90,7 @@ pub struct Heartbeat {
     pub sequence: u64,
     /// The sequence of the last heartbeat whose reply the node acted on.
     pub heard: u64,
+    #[serde(with = "crate::replica_list")]
     pub replicas: Vec<(ChunkId, ReplicaState)>,
     /// With this heartbeat, the session has reported every replica that the node had when the session began.
     pub complete: bool,

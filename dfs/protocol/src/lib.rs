@@ -17,6 +17,7 @@ mod metadata_copy;
 pub mod origin_table;
 pub mod pattern;
 mod ping;
+mod replica_list;
 mod replica_reporter;
 pub mod short_circuit;
 pub mod status;

@@ -2,6 +2,7 @@
 //! started from an old copy never issues one twice, and can tell which ones it did not issue.
 
 use alloc::string::ToString;
+use core::cmp::Ordering;
 use core::fmt;
 use core::str::FromStr;
 
@@ -23,7 +24,7 @@ pub struct HoldId(pub(crate) LogPosition);
 pub struct WriteId(pub LogPosition);
 
 /// Names a chunk by the write that made it and its number there, so that starting a chunk needs no log entry.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 // Loosely aligned, which saves the master 12 bytes or more for each file.
 #[repr(C, packed(4))]
 pub struct ChunkId {
@@ -32,6 +33,22 @@ pub struct ChunkId {
 }
 
 const NUMBER_BITS: u32 = 20;
+
+impl Ord for ChunkId {
+    /// By field, in one comparison, which unlike the derived two needs no branch.
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |id: &Self| u128::from(id.serial_and_number) << 64 | u128::from(id.era);
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for ChunkId {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl WriteId {
     /// How many chunk ids one write has.
@@ -67,6 +84,7 @@ impl WriteId {
 }
 
 impl ChunkId {
+    #[inline]
     pub fn write(self) -> WriteId {
         WriteId(LogPosition { serial: self.serial_and_number >> NUMBER_BITS, era: self.era })
     }

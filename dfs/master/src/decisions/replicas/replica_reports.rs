@@ -8,12 +8,11 @@ use std::sync::Arc;
 
 use chunkmill_dfs_protocol::{Heartbeat, NodeInfo, ReplicaState};
 use chunkmill_dfs_state::{ChunkId, NodeAddress};
-use chunkmill_state::WARMED_KEYS;
 
 use crate::decisions::Leader;
 use crate::decisions::tables::node_index::NodeIndex;
 use crate::decisions::tables::nodes::LastReply;
-use crate::decisions::tables::replica_locations::{Replica, ReplicaCondition};
+use crate::decisions::tables::replica_locations::ReplicaCondition;
 
 impl Leader {
     /// Starts a new series of reports. What the node reported before is dropped unless its full report has it too.
@@ -38,21 +37,21 @@ impl Leader {
     }
 
     pub(crate) fn process_replica_report(&mut self, index: NodeIndex, heartbeat: &Heartbeat) {
-        heartbeat.replicas.chunks(WARMED_KEYS).for_each(|replicas| self.record_reported_replicas(index, replicas));
+        self.record_reported_replicas(index, &heartbeat.replicas);
         if heartbeat.complete && !std::mem::replace(&mut self.nodes[index].reported, true) {
             self.rescan.rescan_node(index);
         }
     }
 
     fn record_reported_replicas(&mut self, index: NodeIndex, replicas: &[(ChunkId, ReplicaState)]) {
-        let replica = |condition| Replica { node: index, epoch: self.nodes[index].epoch, condition };
-        self.locations.warm(replicas.iter().map(|(chunk, _)| chunk));
+        let (epoch, mut held) = (self.nodes[index].epoch, Vec::with_capacity(replicas.len()));
         for &(chunk, state) in replicas {
             match state {
-                ReplicaState::Good => self.locations.record(chunk, replica(ReplicaCondition::Good)),
-                ReplicaState::Quarantined => self.locations.record(chunk, replica(ReplicaCondition::Quarantined)),
+                ReplicaState::Good => held.push((chunk, ReplicaCondition::Good)),
+                ReplicaState::Quarantined => held.push((chunk, ReplicaCondition::Quarantined)),
                 ReplicaState::Gone => self.locations.forget(chunk, index),
             }
         }
+        self.locations.record_each(index, epoch, &held);
     }
 }

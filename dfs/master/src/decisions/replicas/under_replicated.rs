@@ -14,7 +14,6 @@ impl Leader {
             return;
         }
         for chunks in chunks.chunks(WARMED_KEYS) {
-            self.locations.warm(chunks.iter());
             namespace.chunks().warm(chunks);
             chunks.iter().for_each(|chunk| self.check_replication(namespace, *chunk));
         }

@@ -1,11 +1,12 @@
 //! Which nodes hold which chunks, in 32 bytes for a chunk of up to three replicas.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use chunkmill_dfs_state::ChunkId;
-use chunkmill_state::PagedMap;
 
+use super::chunk_map::ChunkMap;
 use super::node_index::NodeIndex;
 
 /// How long a replica counts on its writer's claim alone, until its node reports it.
@@ -27,21 +28,38 @@ pub(crate) struct Replica {
     pub condition: ReplicaCondition,
 }
 
-#[derive(Clone)]
 enum Replicas {
     Few(u8, [Replica; 3]),
     #[expect(clippy::box_collection, reason = "a thin pointer keeps the common case small")]
     Many(Box<Vec<Replica>>),
 }
 
+impl Default for Replicas {
+    fn default() -> Self {
+        Self::Few(0, Default::default())
+    }
+}
+
 impl Replicas {
-    fn new(mut replicas: impl Iterator<Item = Replica>) -> Self {
-        let mut few = [Replica::default(); 3];
-        let count = few.iter_mut().zip(&mut replicas).map(|(place, replica)| *place = replica).count();
-        match (count == few.len()).then(|| replicas.next()).flatten() {
-            None => Self::Few(count as u8, few),
-            Some(fourth) => Self::Many(Box::new(few.into_iter().chain([fourth]).chain(replicas).collect())),
+    fn push(&mut self, replica: Replica) {
+        match self {
+            Self::Few(count @ ..3, few) => {
+                few[usize::from(*count)] = replica;
+                *count += 1;
+            }
+            Self::Few(_, few) => *self = Self::Many(Box::new([&few[..], &[replica]].concat())),
+            Self::Many(many) => many.push(replica),
         }
+    }
+
+    /// Returns whether the node had one.
+    fn remove(&mut self, node: NodeIndex) -> bool {
+        let had_one = self.as_slice().iter().any(|replica| replica.node == node);
+        if had_one {
+            let before = std::mem::take(self);
+            before.as_slice().iter().filter(|replica| replica.node != node).for_each(|replica| self.push(*replica));
+        }
+        had_one
     }
 
     fn as_slice(&self) -> &[Replica] {
@@ -52,13 +70,9 @@ impl Replicas {
     }
 }
 
-fn others(replicas: &[Replica], node: NodeIndex) -> impl Iterator<Item = Replica> {
-    replicas.iter().copied().filter(move |replica| replica.node != node)
-}
-
 #[derive(Default)]
 pub(crate) struct Locations {
-    reported: PagedMap<ChunkId, Replicas>,
+    reported: ChunkMap<Replicas>,
     /// How many records each node has.
     counts: BTreeMap<NodeIndex, u64>,
     /// Replicas that a writer says were acknowledged. They are read from and delay re-replication, but never justify a
@@ -69,11 +83,7 @@ pub(crate) struct Locations {
 
 impl Locations {
     pub fn of(&self, chunk: ChunkId) -> &[Replica] {
-        self.reported.get(&chunk).map_or(&[], Replicas::as_slice)
-    }
-
-    pub fn warm<'a>(&self, chunks: impl Iterator<Item = &'a ChunkId> + Clone) {
-        self.reported.warm(chunks);
+        self.reported.get(chunk).map_or(&[], Replicas::as_slice)
     }
 
     pub fn on(&self, chunk: ChunkId, node: NodeIndex) -> Option<Replica> {
@@ -85,32 +95,39 @@ impl Locations {
     }
 
     pub fn after(&self, cursor: Option<&ChunkId>) -> impl Iterator<Item = (ChunkId, &[Replica])> + use<'_> {
-        self.reported.iter_after(cursor).map(|(chunk, replicas)| (*chunk, replicas.as_slice()))
+        self.reported
+            .iter_from(cursor.copied().map_or(Bound::Unbounded, Bound::Excluded))
+            .map(|(chunk, replicas)| (*chunk, replicas.as_slice()))
     }
 
     pub fn chunks_from(&self, first: ChunkId) -> impl Iterator<Item = ChunkId> {
-        self.reported.iter_from(&first).map(|(chunk, _)| *chunk)
+        self.reported.iter_from(Bound::Included(first)).map(|(chunk, _)| *chunk)
     }
 
     pub fn record(&mut self, chunk: ChunkId, replica: Replica) {
-        self.claimed.remove(&(chunk, replica.node));
-        self.reported.update(chunk, |before| {
-            let before = before.map_or(&[][..], Replicas::as_slice);
-            let after = Replicas::new(others(before, replica.node).chain([replica]));
-            *self.counts.entry(replica.node).or_default() += (after.as_slice().len() - before.len()) as u64;
-            after
+        self.record_each(replica.node, replica.epoch, &[(chunk, replica.condition)]);
+    }
+
+    /// Records replicas on one node. It is fastest if their ids ascend.
+    pub fn record_each(&mut self, node: NodeIndex, epoch: u8, replicas: &[(ChunkId, ReplicaCondition)]) {
+        if !self.claimed.is_empty() {
+            for (chunk, _) in replicas {
+                self.claimed.remove(&(*chunk, node));
+            }
+        }
+        let count = self.counts.entry(node).or_default();
+        self.reported.update_each(replicas, |known, &condition| {
+            *count += u64::from(!known.remove(node));
+            known.push(Replica { node, epoch, condition });
         });
     }
 
     pub fn forget(&mut self, chunk: ChunkId, node: NodeIndex) {
         self.claimed.remove(&(chunk, node));
-        let Some(replicas) = self.reported.get_mut(&chunk) else { return };
-        let before = replicas.as_slice().len();
-        *replicas = Replicas::new(others(replicas.as_slice(), node));
-        *self.counts.entry(node).or_default() -= (before - replicas.as_slice().len()) as u64;
-        if replicas.as_slice().is_empty() {
-            self.reported.remove(&chunk);
-        }
+        self.reported.retain_one(chunk, |known| {
+            *self.counts.entry(node).or_default() -= u64::from(known.remove(node));
+            !known.as_slice().is_empty()
+        });
     }
 
     pub fn claim(&mut self, now: Instant, chunk: ChunkId, node: NodeIndex) {
