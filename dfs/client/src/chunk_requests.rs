@@ -8,7 +8,7 @@ use chunkmill_dfs_state::{ChunkId, Commit, Place, Refusal, WRITE_LEASE, WriteId,
 use crate::{Client, Error, ask};
 
 impl Client {
-    fn near_name(&self) -> Option<String> {
+    pub(crate) fn near_name(&self) -> Option<String> {
         self.near.as_ref().map(|node| node.name.clone())
     }
 

@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 
 use crate::Client;
 use crate::suspect_nodes::SuspectNodes;
+use crate::write::spare_writes::SpareWrites;
 
 /// The memory that a client's writers share, in addition to one chunk each.
 const SPARE_MEMORY_BYTES: usize = 128 << 20;
@@ -18,12 +19,19 @@ pub(crate) struct DataPath {
     pub spare_memory: Arc<Semaphore>,
     pub slow_to_read: SuspectNodes,
     pub failed_to_write: SuspectNodes,
+    pub spare_writes: SpareWrites,
 }
 
 impl Default for DataPath {
     fn default() -> Self {
-        let (slow_to_read, failed_to_write) = Default::default();
-        Self { store: None, spare_memory: Arc::new(Semaphore::new(SPARE_MEMORY_BYTES)), slow_to_read, failed_to_write }
+        let (slow_to_read, failed_to_write, spare_writes) = Default::default();
+        Self {
+            store: None,
+            spare_memory: Arc::new(Semaphore::new(SPARE_MEMORY_BYTES)),
+            slow_to_read,
+            failed_to_write,
+            spare_writes,
+        }
     }
 }
 

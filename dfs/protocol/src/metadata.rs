@@ -6,7 +6,7 @@ use chunkmill_common::rpc::Protocol;
 use chunkmill_dfs_state::s3::{ObjectAnswer, ObjectChange, ObjectRead, PutOptions};
 use chunkmill_dfs_state::{
     Change, ChangeOutcome, ChunkId, Commit, DfsPath, Entry, FileDescription, Hidden, HoldId, Member, PackCommit, Page,
-    Place, QuotaStatus, Refusal, Settings, TrashEntry, Usage, WriteId, WriteTarget,
+    Place, QuotaStatus, Refusal, Settings, TrashEntry, Usage, WriteId, WriteSettings, WriteTarget,
 };
 use serde::{Deserialize, Serialize};
 
@@ -85,6 +85,12 @@ pub enum MetadataRequest {
         place: Place,
         bytes: u64,
     },
+    /// Commits a write that was opened under `settings`, and opens another for a file in the same hold, if any.
+    CommitAndOpen {
+        commit: Commit,
+        settings: WriteSettings,
+        near: Option<String>,
+    },
 }
 
 /// A question that the namespace alone answers.
@@ -156,6 +162,8 @@ pub enum MetadataResponse {
     QuotaLeft(Option<u64>),
     /// The length that the write may reach before it asks again.
     Reserved(u64),
+    /// The write is committed. This is the next one, unless the master takes no more files.
+    Spare(Option<OpenedWrite>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -171,6 +179,12 @@ pub struct OpenedWrite {
     pub quota_left: Option<u64>,
     /// Whether the writer must send [`MetadataRequest::ReserveSpace`] before it stores bytes.
     pub must_reserve: bool,
+}
+
+impl OpenedWrite {
+    pub fn settings(&self) -> WriteSettings {
+        WriteSettings { chunk_size: self.chunk_size, replicas: self.replicas, required: self.required }
+    }
 }
 
 /// Asks for a chain of nodes for one chunk. It is as long as `replicas` if it can be, and never shorter than required.
@@ -242,9 +256,10 @@ impl MetadataRequest {
         match self {
             Self::Change(Change::SetReplicas { replicas, .. }) => Some(*replicas),
             Self::OpenWrite { target, .. } => target.replicas,
-            Self::Commit(commit) | Self::CommitObject(commit, _) | Self::CommitPack(PackCommit { commit, .. }) => {
-                commit.target.replicas
-            }
+            Self::Commit(commit)
+            | Self::CommitAndOpen { commit, .. }
+            | Self::CommitObject(commit, _)
+            | Self::CommitPack(PackCommit { commit, .. }) => commit.target.replicas,
             _ => None,
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::s3::{self, ObjectChange};
 use crate::{
     ChangeOutcome, Commit, CompactionStep, CopyProgress, DfsPath, Grants, HoldId, IfExists, InvitationCommand,
-    LogPosition, Member, NodeAddress, PackCommit, Place, Quota, Refusal, Removal, Settings, WriteTarget,
+    LogPosition, Member, NodeAddress, PackCommit, Place, Quota, Refusal, Removal, Settings, WriteSettings, WriteTarget,
 };
 
 /// One entry of the file system's log.
@@ -51,6 +51,9 @@ pub enum DfsCommand {
         caller: String,
         operation: AdminOperation,
     },
+    /// Commits a write, and opens another for the same owner. The write may be older than its file, so it counts as
+    /// expired unless the settings that its writer has followed still apply.
+    CommitAndOpen(Commit, WriteSettings),
 }
 
 /// What applying a command gives its proposer.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::s3::{self, ObjectAnswer, ObjectRead, S3State};
 use crate::{
     AdminOperation, AuditAction, AuditEvent, AuditLog, Auditor, Change, ChangeOutcome, DfsAnswer, DfsCommand, Grants,
-    MemberTable, Namespace, NodeAddress, NodeTable, Refusal, Settings, WriteId,
+    MemberTable, Namespace, NodeAddress, NodeTable, Refusal, Settings, WriteId, WriteSettings, WriteTarget,
 };
 
 /// The file system's state. No part holds another, so whatever concerns several of them is done here.
@@ -108,6 +108,15 @@ impl DfsState {
         &self.settings
     }
 
+    pub fn write_settings(&self, target: &WriteTarget) -> WriteSettings {
+        let replicas = self.namespace.copies_for(target);
+        WriteSettings {
+            chunk_size: self.settings.chunk_size,
+            replicas,
+            required: self.settings.required_copies(replicas),
+        }
+    }
+
     pub fn audit(&self) -> &AuditLog {
         &self.audit
     }
@@ -164,6 +173,13 @@ impl DfsState {
                 return namespace.open_write(&caller, &target).map(ChangeOutcome::Write);
             }
             DfsCommand::Commit(commit) => self.close_write(commit.write, |namespace| namespace.commit(&commit))?,
+            DfsCommand::CommitAndOpen(commit, followed) => {
+                let is_current = followed == self.write_settings(&commit.target);
+                return self.close_write(commit.write, |namespace| match is_current {
+                    true => namespace.commit_and_open(&commit).map(ChangeOutcome::Write),
+                    false => Err(Refusal::WriteExpired),
+                });
+            }
             DfsCommand::CommitPack(pack) => {
                 self.close_write(pack.commit.write, |namespace| namespace.commit_pack(&pack))?
             }
@@ -242,11 +258,11 @@ impl DfsState {
     }
 
     /// Commits a write, or abandons it if the commit is refused.
-    fn close_write(
+    fn close_write<T>(
         &mut self,
         write: WriteId,
-        commit: impl FnOnce(&mut Namespace) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+        commit: impl FnOnce(&mut Namespace) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         commit(&mut self.namespace).inspect_err(|_| self.namespace.abandon(write))
     }
 

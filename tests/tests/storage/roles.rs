@@ -45,7 +45,8 @@ fn target(place: Place) -> WriteTarget {
 async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
     use Rank::*;
     let hold = owner.create_hold(DEADLINE).await.unwrap();
-    let write = owner.open_write(&target(at("/data/new"))).await.unwrap().write;
+    let opened = owner.open_write(&target(at("/data/new"))).await.unwrap();
+    let write = opened.write;
     let file = owner.describe(path("/data/file")).await.unwrap();
     let (chunk, settings) = (file.extents[0].chunk, owner.settings().await.unwrap());
     let (place, absent, if_exists) = (|| at("/data/file"), || at("/data/absent"), IfExists::Refuse);
@@ -131,6 +132,11 @@ async fn requests(owner: &Client) -> Vec<(Rank, MetadataRequest)> {
         (Owner, MetadataRequest::CommitPack(pack("/data/file"))),
         (Admin, MetadataRequest::CommitObject(commit(at("/secret")), terms.clone())),
         (Owner, MetadataRequest::CommitObject(commit(place()), terms)),
+        (
+            Admin,
+            MetadataRequest::CommitAndOpen { commit: commit(at("/secret")), settings: opened.settings(), near: None },
+        ),
+        (Owner, MetadataRequest::CommitAndOpen { commit: commit(place()), settings: opened.settings(), near: None }),
         (Owner, MetadataRequest::Commit(commit(place()))),
         (Admin, MetadataRequest::Commit(commit(at("/secret")))),
         (Owner, MetadataRequest::Change(Change::DropHold(hold))),

@@ -2,4 +2,5 @@
 
 pub(crate) mod chunk_upload;
 pub(crate) mod pack;
+pub(crate) mod spare_writes;
 pub(crate) mod writer;

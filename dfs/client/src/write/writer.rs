@@ -38,6 +38,10 @@ impl WriteOptions {
     pub fn replicas(self, replicas: impl Into<Option<u8>>) -> Self {
         Self { replicas: replicas.into(), ..self }
     }
+
+    fn target(self, place: Place) -> WriteTarget {
+        WriteTarget { place, if_exists: self.if_exists, replicas: self.replicas }
+    }
 }
 
 /// A file being written. It appears, whole, at [`Writer::finish`]; dropped before that, it leaves nothing.
@@ -106,8 +110,12 @@ impl Drop for Lease {
 impl Client {
     /// Begins a file. A target that cannot be written is refused here, before any bytes are sent.
     pub async fn create(&self, place: impl Into<Place>, options: WriteOptions) -> Result<Writer, Error> {
-        let target = WriteTarget { place: place.into(), if_exists: options.if_exists, replicas: options.replicas };
+        let target = options.target(place.into());
         let opened = self.open_write(&target).await?;
+        self.writer(target, opened)
+    }
+
+    pub(super) fn writer(&self, target: WriteTarget, opened: OpenedWrite) -> Result<Writer, Error> {
         if !(1..=MAX_CHUNK_BYTES).contains(&opened.chunk_size) {
             return Err(Error::UnexpectedAnswer);
         }
@@ -128,9 +136,13 @@ impl Client {
         })
     }
 
-    /// Writes a whole file from memory.
+    /// Writes a whole file from memory. For a series of small files, this asks less of the master than [`Client::create`].
     pub async fn write(&self, place: impl Into<Place>, options: WriteOptions, bytes: &[u8]) -> Result<(), Error> {
-        let mut writer = self.create(place, options).await?;
+        let target = options.target(place.into());
+        if bytes.len() <= PIECE_BYTES && self.write_in_series(&target, bytes).await? {
+            return Ok(());
+        }
+        let mut writer = self.create(target.place, options).await?;
         writer.write(bytes).await?;
         writer.finish().await.map(drop)
     }

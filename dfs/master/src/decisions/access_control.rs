@@ -33,7 +33,9 @@ impl Rights<'_> {
             MetadataRequest::Allocate { write, .. } => self.own(write.hold()),
             MetadataRequest::ReserveSpace { write, place, .. } => self.own(write.hold()).and(self.write(place)),
             // A commit names its chunks by their numbers in the write, so it cannot take in anybody else's.
-            MetadataRequest::Commit(commit) => self.own(commit.write.hold()).and(self.write(&commit.target.place)),
+            MetadataRequest::Commit(commit) | MetadataRequest::CommitAndOpen { commit, .. } => {
+                self.own(commit.write.hold()).and(self.write(&commit.target.place))
+            }
             MetadataRequest::CommitObject(commit, _) => {
                 self.person().and(self.own(commit.write.hold())).and(self.write(&commit.target.place))
             }

@@ -40,12 +40,14 @@ impl Auditor<'_> {
                 return writes(user, pack.files.iter().map(|file| (&file.path, (1, length(&file.parts)))));
             }
             DfsCommand::Change { caller, change } => self.of_change(caller, change),
-            DfsCommand::Commit(commit) | DfsCommand::CommitObject(commit, _) => self.writer(commit).map(|user| {
-                let is_append = commit.target.if_exists == IfExists::Append;
-                let event = AuditEvent::new(user, if is_append { Action::Append } else { Action::Write });
-                let bytes: u64 = commit.chunks.iter().map(|chunk| u64::from(chunk.length)).sum();
-                event.at(&commit.target.place.path).number("bytes", bytes)
-            }),
+            DfsCommand::Commit(commit) | DfsCommand::CommitAndOpen(commit, _) | DfsCommand::CommitObject(commit, _) => {
+                self.writer(commit).map(|user| {
+                    let is_append = commit.target.if_exists == IfExists::Append;
+                    let event = AuditEvent::new(user, if is_append { Action::Append } else { Action::Write });
+                    let bytes: u64 = commit.chunks.iter().map(|chunk| u64::from(chunk.length)).sum();
+                    event.at(&commit.target.place.path).number("bytes", bytes)
+                })
+            }
             DfsCommand::Operate(operation) => Some(of_operation("", operation)),
             DfsCommand::OperateAs { caller, operation } => Some(of_operation(caller, operation)),
             DfsCommand::Invitation(InvitationCommand::Invite { by, terms, .. }) => {

@@ -2,6 +2,7 @@
 
 use alloc::borrow::ToOwned;
 use alloc::collections::BTreeSet;
+use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::Namespace;
@@ -14,7 +15,20 @@ impl Namespace {
     /// The target is checked now so that a write that must fail sends no data, but is not reserved: a dead writer blocks nobody.
     pub fn open_write(&mut self, owner: &str, target: &WriteTarget) -> Result<WriteId, Refusal> {
         self.check_write(target)?;
-        Ok(WriteId(self.add_hold(Some(self.uptime + WRITE_LEASE), HoldKind::Write { owner: owner.to_owned() }).0))
+        Ok(self.add_write(owner.to_owned()))
+    }
+
+    /// Commits a write, and opens another for its owner.
+    pub(crate) fn commit_and_open(&mut self, commit: &Commit) -> Result<WriteId, Refusal> {
+        let Some(HoldKind::Write { owner }) = self.holds.get(commit.write.hold()).map(|hold| hold.purpose.clone())
+        else {
+            return Err(Refusal::WriteExpired);
+        };
+        self.commit(commit).map(|()| self.add_write(owner))
+    }
+
+    fn add_write(&mut self, owner: String) -> WriteId {
+        WriteId(self.add_hold(Some(self.uptime + WRITE_LEASE), HoldKind::Write { owner }).0)
     }
 
     /// Makes or lengthens the file, and closes the write.

@@ -6,8 +6,8 @@ use chunkmill_state::{Machine, ReplicatedState, Time};
 
 use super::{Driver, at};
 use crate::{
-    Change, ChangeOutcome, ChunkState, DfsCommand, DfsState, IfExists, PathError, Place, Refusal, Removal, STEP_BUDGET,
-    WRITE_LEASE, WriteTarget,
+    Change, ChangeOutcome, ChunkState, Commit, DfsCommand, DfsState, HoldOwner, IfExists, PathError, Place, Refusal,
+    Removal, STEP_BUDGET, Settings, WRITE_LEASE, WriteTarget,
 };
 
 fn target(place: Place) -> WriteTarget {
@@ -26,6 +26,24 @@ fn a_dead_writer_shows_nothing_blocks_nobody_and_expires() {
     driver.sweep();
     assert_eq!(driver.state.namespace.chunk_state(write.chunk(0).unwrap()), ChunkState::Dead);
     assert_eq!(driver.commit(write, target(at("/other")), &[1]), Err(Refusal::WriteExpired));
+}
+
+#[test]
+fn a_commit_opens_its_owners_next_write_unless_the_settings_have_changed() {
+    let mut driver = Driver::new();
+    let (first, settings) = (driver.open(&target(at("/a"))).unwrap(), driver.state.write_settings(&target(at("/a"))));
+    let commit = |write, path| {
+        let commit = Commit { write, target: target(at(path)), stamp: 7.into(), chunks: Vec::new() };
+        DfsCommand::CommitAndOpen(commit, settings)
+    };
+    let Ok(ChangeOutcome::Write(second)) = driver.apply(commit(first, "/a")) else { panic!("no write was opened") };
+    assert!(driver.state.namespace.stat(&at("/a")).is_ok());
+    assert!(matches!(driver.state.namespace.hold_owner(second.hold()), Ok(HoldOwner::Member("user"))));
+    assert_eq!(driver.apply(commit(first, "/b")), Err(Refusal::WriteExpired));
+
+    driver.change(Change::SetSettings(Settings::parse(["replicas=5"]).unwrap())).unwrap();
+    assert_eq!(driver.apply(commit(second, "/b")), Err(Refusal::WriteExpired));
+    assert!(!driver.state.namespace.is_open(second) && driver.state.namespace.stat(&at("/b")).is_err());
 }
 
 #[test]

@@ -41,6 +41,15 @@ pub struct WriteTarget {
     pub replicas: Option<u8>,
 }
 
+/// What the cluster's settings ask of a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WriteSettings {
+    pub chunk_size: u32,
+    pub replicas: u8,
+    /// The fewest copies with which a chunk counts as written.
+    pub required: u8,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub write: WriteId,

@@ -8,7 +8,7 @@ use super::{Checked, World};
 pub(super) fn audited_paths(command: &DfsCommand) -> Vec<String> {
     let path = match command {
         DfsCommand::CommitPack(pack) => return pack.files.iter().map(|file| file.path.to_string()).collect(),
-        DfsCommand::Commit(commit) => &commit.target.place.path,
+        DfsCommand::Commit(commit) | DfsCommand::CommitAndOpen(commit, _) => &commit.target.place.path,
         DfsCommand::Change { change, .. } => match change {
             Change::Rename { to, .. } | Change::Copy { to, .. } => &to.path,
             Change::Remove { place, .. } | Change::SetReplicas { place, .. } => &place.path,

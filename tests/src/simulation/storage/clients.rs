@@ -90,7 +90,10 @@ impl World {
         let id = Some(RequestId::new(1, request.number));
         let mut answer = None;
         if let Some(leader) = &mut self.masters.leader {
-            if let DfsCommand::Commit(commit) | DfsCommand::CommitPack(PackCommit { commit, .. }) = &request.command {
+            if let DfsCommand::Commit(commit)
+            | DfsCommand::CommitAndOpen(commit, _)
+            | DfsCommand::CommitPack(PackCommit { commit, .. }) = &request.command
+            {
                 leader.note_written(now, commit);
             }
             let given = self.masters.log.apply(wall_ms, id, request.command.clone());
@@ -117,6 +120,16 @@ impl World {
                 let commit = Commit { write, target, stamp: 0.into(), chunks: Vec::new() };
                 let write = self.make_up_write(commit);
                 self.after(1, Event::WriteStep(Box::new(write)));
+            }
+            // The other spares are left to expire.
+            (Some(Ok(ChangeOutcome::Write(write))), DfsCommand::CommitAndOpen(Commit { target, .. }, _))
+                if self.rng.bool() =>
+            {
+                self.count("spare write");
+                let target = WriteTarget { place: place_of(self.rng.u8(1..NAMES), self.has_quotas), ..target };
+                let write = self.make_up_write(Commit { write, target, stamp: 0.into(), chunks: Vec::new() });
+                let pause_ms = self.rng.u64(..1000);
+                self.after(pause_ms, Event::WriteStep(Box::new(write)));
             }
             _ => {}
         }
@@ -156,12 +169,15 @@ impl World {
         }
         if write.unsent.is_empty() {
             let Write { commit, files, .. } = write;
-            let is_pack = !files.is_empty();
-            return self.ask(if is_pack {
+            let command = if !files.is_empty() {
                 DfsCommand::CommitPack(PackCommit { commit, files })
+            } else if self.rng.bool() {
+                let settings = self.masters.log.machine().write_settings(&commit.target);
+                DfsCommand::CommitAndOpen(commit, settings)
             } else {
                 DfsCommand::Commit(commit)
-            });
+            };
+            return self.ask(command);
         }
         let (now, replicas) = (self.now(), write.commit.target.replicas.unwrap_or_default());
         let bytes = write.unsent[..write.unsent.len().min(CHUNK_BYTES)].to_vec();

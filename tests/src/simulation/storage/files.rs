@@ -55,12 +55,14 @@ impl Files {
         let files = &mut self.by_path;
         let new = |commit: &Commit, bytes| File { replicas: commit.target.replicas.unwrap_or_default(), bytes };
         let changes = match command {
-            DfsCommand::Commit(commit) if commit.target.if_exists == IfExists::Append => {
+            DfsCommand::Commit(commit) | DfsCommand::CommitAndOpen(commit, _)
+                if commit.target.if_exists == IfExists::Append =>
+            {
                 let file = files.entry(commit.target.place.path.clone()).or_insert(new(commit, Vec::new()));
                 file.bytes.extend(contents.written(commit));
                 Vec::new()
             }
-            DfsCommand::Commit(commit) => {
+            DfsCommand::Commit(commit) | DfsCommand::CommitAndOpen(commit, _) => {
                 vec![(&commit.target.place.path, Some(new(commit, contents.written(commit))))]
             }
             DfsCommand::CommitPack(pack) => {

@@ -43,7 +43,7 @@ impl World {
         }
         match command {
             _ if !is_refused => {}
-            DfsCommand::Commit(_) => self.count("write over quota"),
+            DfsCommand::Commit(_) | DfsCommand::CommitAndOpen(..) => self.count("write over quota"),
             DfsCommand::CommitPack(_) => self.count("pack over quota"),
             _ => self.count("move or copy over quota"),
         }

@@ -7,7 +7,8 @@ use crate::simulation::seeds;
 fn storage_survives_its_seeds() {
     let repairs = ["trim", "orphan deleted", "quarantined deleted", "failed copy", "lost disk", "drained", "balanced"];
     let masters = ["repeated request", "deposed reply", "restore", "old copy", "release"];
-    let compaction = ["pack", "append", "compacted again", "failed compaction", "backup older than a compaction"];
+    let compaction =
+        ["pack", "append", "spare write", "compacted again", "failed compaction", "backup older than a compaction"];
     let search = ["adopted in safe mode", "adopted after release", "discarded", "search ended"];
     let quotas = ["write over quota", "pack over quota", "move or copy over quota"];
     seeds::sweep(run, &[&repairs[..], &masters, &compaction, &search, &quotas].concat());

@@ -16,7 +16,7 @@ use chunkmill_dfs_protocol::{
 use chunkmill_dfs_state::s3::ObjectAnswer;
 use chunkmill_dfs_state::{
     BadRequest, Change, ChangeOutcome, Commit, DfsCommand, DfsState, Member, PackCommit, Place, Refusal, WriteId,
-    WriteTarget,
+    WriteSettings, WriteTarget,
 };
 use futures_util::future::join_all;
 
@@ -93,6 +93,9 @@ impl<M: DfsMachine> ActiveLeader<M> {
             }
             MetadataRequest::Commit(commit) => {
                 MetadataResponse::Changed(self.commit(id, commit, DfsCommand::Commit).await?)
+            }
+            MetadataRequest::CommitAndOpen { commit, settings, near } => {
+                MetadataResponse::Spare(self.commit_and_open(requester, id, (commit, settings), near).await?)
             }
             MetadataRequest::CommitObject(commit, terms) => MetadataResponse::Changed(
                 self.commit(id, commit, |commit| DfsCommand::CommitObject(commit, terms)).await?,
@@ -225,32 +228,49 @@ impl<M: DfsMachine> ActiveLeader<M> {
         near: Option<String>,
     ) -> Result<OpenedWrite, RequestError> {
         let quota_left = self.check_quota(&target, 0).await?;
-        let (replicas, must_reserve) = self.log().peek(|machine| {
-            let dfs = machine.dfs();
-            (dfs.namespace().copies_for(&target), bound_user(dfs, &requester.member, &target.place).is_some())
-        });
-        let ChangeOutcome::Write(write) =
-            self.propose(Some(id), DfsCommand::OpenWrite { caller: requester.member.name.clone(), target }).await??
+        let command = DfsCommand::OpenWrite { caller: requester.member.name.clone(), target: target.clone() };
+        let ChangeOutcome::Write(write) = self.propose(Some(id), command).await?? else {
+            return Err(Refusal::from(BadRequest::ReusedId).into());
+        };
+        Ok(OpenedWrite { quota_left, ..self.describe_write(requester, write, &target, near) })
+    }
+
+    /// While the disk is full, the next file must ask for its write itself, so that it can be refused.
+    async fn commit_and_open(
+        &self,
+        requester: &Requester<'_>,
+        id: RequestId,
+        (commit, settings): (Commit, WriteSettings),
+        near: Option<String>,
+    ) -> Result<Option<OpenedWrite>, RequestError> {
+        let target = commit.target.clone();
+        let ChangeOutcome::Write(write) = self.commit(id, commit, |it| DfsCommand::CommitAndOpen(it, settings)).await?
         else {
             return Err(Refusal::from(BadRequest::ReusedId).into());
         };
-        Ok(self.with_both(|leader, dfs| {
-            let settings = dfs.settings();
-            let nodes = leader.place(&Allocation { near, ..Allocation::new(replicas, settings.chunk_size) });
-            // Offer only a full chain: a later `Allocate`, which knows the chunk's length and waits for nodes, may find
-            // a longer one. Also, a repeated request may find its write closed.
-            let is_usable = nodes.len() >= replicas.into() && dfs.namespace().is_open(write);
-            let chain = is_usable.then(|| self.issuer(requester).writing(write, nodes));
-            OpenedWrite {
-                write,
-                chunk_size: settings.chunk_size,
-                replicas,
-                required: settings.required_copies(replicas),
-                chain,
-                quota_left,
-                must_reserve,
-            }
-        }))
+        let has_space = full_disk::problem(self.log().disk_space()).is_none();
+        Ok(has_space.then(|| self.describe_write(requester, write, &target, near)))
+    }
+
+    /// What a writer needs to know of a write that has just been opened, but for its quotas.
+    fn describe_write(
+        &self,
+        requester: &Requester<'_>,
+        write: WriteId,
+        target: &WriteTarget,
+        near: Option<String>,
+    ) -> OpenedWrite {
+        let (WriteSettings { chunk_size, replicas, required }, must_reserve, is_open) = self.log().peek(|machine| {
+            let dfs = machine.dfs();
+            let must_reserve = bound_user(dfs, &requester.member, &target.place).is_some();
+            (dfs.write_settings(target), must_reserve, dfs.namespace().is_open(write))
+        });
+        let nodes =
+            self.with_leader(|leader| leader.place(&Allocation { near, ..Allocation::new(replicas, chunk_size) }));
+        // Offer only a full chain: a later `Allocate`, which knows the chunk's length and waits for nodes, may find a
+        // longer one. Also, a repeated request may find its write closed.
+        let chain = (nodes.len() >= replicas.into() && is_open).then(|| self.issuer(requester).writing(write, nodes));
+        OpenedWrite { write, chunk_size, replicas, required, chain, quota_left: None, must_reserve }
     }
 
     async fn commit(
