@@ -12,6 +12,8 @@ use super::table::{row, table};
 use crate::names::name;
 use crate::text::{count, ms, number, size, span};
 
+const ORDER: &str = "by user in turn, each user's oldest first";
+
 /// `waiting` has the reports of the jobs that wait, and `from` is the first of the users to show.
 pub fn queue(visitor: &str, scheduler: &SchedulerStatus, waiting: &[ListedJob], from: usize) -> HtmlPage {
     let users = &scheduler.users;
@@ -19,7 +21,7 @@ pub fn queue(visitor: &str, scheduler: &SchedulerStatus, waiting: &[ListedJob], 
     let tasks = users.iter().map(|user| user.waiting_tasks).sum();
     let pages = pager(from, users.len(), |from| format!("/queue?from={from}"));
     let is_cut = scheduler.waiting.len() == MAX_WAITING_JOBS_LISTED;
-    let order = if is_cut { format!("the oldest {MAX_WAITING_JOBS_LISTED}") } else { "oldest first".to_owned() };
+    let order = if is_cut { format!("the first {MAX_WAITING_JOBS_LISTED}, {ORDER}") } else { ORDER.to_owned() };
     let content = html! {
         div.title { h1 { "Queue" } }
         p.subtitle { (count(slots, "slot")) " in use · " (count(tasks, "task")) " waiting" }
