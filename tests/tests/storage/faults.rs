@@ -49,6 +49,26 @@ async fn a_node_that_has_restarted_is_not_excluded_for_its_reset_connections() {
 }
 
 #[tokio::test]
+async fn a_node_whose_process_has_ended_is_noticed_and_is_awaited_by_a_write_that_needs_it() {
+    let mut cluster = Cluster::start(3, &["min-replicas=3", NEVER_DEAD]).await;
+    let client = cluster.client();
+    let [dead, live] = [0, 1].map(|node| client.masters().endpoint().await_stopped(cluster.nodes[node].address));
+    cluster.kill_node(0);
+    let write = client.write(path("/file"), WriteOptions::default(), b"data");
+    let restart = async {
+        tokio::select! {
+            noticed = tokio::time::timeout(DEADLINE, dead) => noticed.unwrap(),
+            () = live => panic!("a live node was taken for stopped"),
+        }
+        // By a second notice, the write has had its first.
+        client.masters().endpoint().await_stopped(cluster.nodes[0].address).await;
+        cluster.start_node(0).await;
+    };
+    tokio::join!(write, restart).0.unwrap();
+    assert_eq!(cluster.holders(client.describe(path("/file")).await.unwrap().extents[0].chunk), [0, 1, 2]);
+}
+
+#[tokio::test]
 async fn a_write_fails_below_the_minimum_of_copies_and_leaves_no_file() {
     let mut cluster = Cluster::start(3, &[NEVER_DEAD]).await;
     cluster.kill_node(0);
