@@ -218,4 +218,25 @@ mod tests {
             assert!(sorted.eq(records), "seed {seed}");
         }
     }
+
+    #[test]
+    fn a_full_buffer_is_within_its_limit_and_mostly_used() {
+        for (partitions, longest, alphabet) in [(1, 10, 0), (1, 10, 255), (5000, 100, 255), (3, 20_000, 9)] {
+            let (mut rng, limit_bytes) = (fastrand::Rng::with_seed(1), 4 << 20);
+            let (mut buffer, mut record_bytes) = (SortBuffer::new(partitions, limit_bytes), 0);
+            loop {
+                let sort = vec![rng.u8(..=alphabet); rng.usize(1..=longest)];
+                let record = ShuffleRecord { sort: &sort, group_len: 0, payload: &[] };
+                if !buffer.try_push(rng.u32(..partitions), &record, limit_bytes) {
+                    break;
+                }
+                record_bytes += record.encoded_bytes();
+            }
+            let mut run = buffer.sorted();
+            while run.next_record().is_some() {}
+            let entry_bytes = buffer.entries.capacity() * size_of::<SortEntry>();
+            assert!(buffer.arena.len() + entry_bytes <= limit_bytes, "{partitions} {longest} {alphabet}");
+            assert!(record_bytes + entry_bytes > limit_bytes / 2, "{partitions} {longest} {alphabet}");
+        }
+    }
 }

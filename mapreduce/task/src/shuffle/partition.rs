@@ -16,26 +16,45 @@ pub fn hash_partition(group: &[u8], partitions: u32) -> u32 {
     if partitions & (partitions - 1) == 0 { hash & (partitions - 1) } else { hash % partitions }
 }
 
+/// So many bits of a key choose where the search for its range starts.
+const INDEX_BITS: u32 = 12;
+
 /// Partitions that are ranges of keys. Each boundary is the least key of the partition after it.
 pub(crate) struct RangePartitioner {
     boundaries: Vec<Vec<u8>>,
+    /// Those of the boundaries, and then `window` of the greatest number.
     prefixes: Vec<u64>,
+    /// For each value of a key's first bits, how many boundaries start with a lesser one.
+    index: Vec<u32>,
+    /// The most boundaries that share their first bits. Every search covers this many, so no branch is mispredicted.
+    window: usize,
 }
 
 impl RangePartitioner {
     pub fn new(boundaries: Vec<Vec<u8>>) -> Self {
-        Self { prefixes: boundaries.iter().map(|boundary| prefix(boundary)).collect(), boundaries }
+        let mut prefixes = Vec::from_iter(boundaries.iter().map(|boundary| prefix(boundary)));
+        let lesser = |bits| prefixes.partition_point(|&prefix| first_bits(prefix) < bits) as u32;
+        let index = Vec::from_iter((0..1 << INDEX_BITS).map(lesser));
+        let window = prefixes.chunk_by(|&a, &b| first_bits(a) == first_bits(b)).map(<[u64]>::len).max().unwrap_or(1);
+        prefixes.resize(boundaries.len() + window, u64::MAX);
+        Self { boundaries, prefixes, index, window }
     }
 
     #[inline]
     pub fn partition(&self, group: &[u8]) -> u32 {
         let prefix = prefix(group);
-        let below = self.prefixes.partition_point(|&boundary| boundary < prefix);
-        if self.prefixes.get(below) != Some(&prefix) {
+        let start = self.index[first_bits(prefix)] as usize;
+        let below = start + self.prefixes[start..start + self.window].partition_point(|&boundary| boundary < prefix);
+        if self.prefixes[below] != prefix {
             return below as u32;
         }
         (below + self.boundaries[below..].partition_point(|boundary| boundary.as_slice() <= group)) as u32
     }
+}
+
+#[inline]
+fn first_bits(prefix: u64) -> usize {
+    (prefix >> (64 - INDEX_BITS)) as usize
 }
 
 #[inline]
@@ -63,6 +82,22 @@ mod tests {
         for key in keys {
             let expected = boundaries.iter().filter(|&&boundary| boundary <= key).count();
             assert_eq!(ranges.partition(key.as_bytes()) as usize, expected, "{key:?}");
+        }
+    }
+
+    #[test]
+    fn ranges_are_found_however_the_boundaries_crowd() {
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let count = rng.usize(..40);
+            let mut key = || Vec::from_iter((0..rng.usize(..11)).map(|_| [0, 1, 16, 255, 255, 255][rng.usize(..6)]));
+            let mut boundaries = Vec::from_iter((0..count).map(|_| key()));
+            boundaries.sort();
+            let ranges = RangePartitioner::new(boundaries.clone());
+            for key in (0..200).map(|_| key()).chain(boundaries.clone()) {
+                let expected = boundaries.iter().filter(|&boundary| *boundary <= key).count();
+                assert_eq!(ranges.partition(&key) as usize, expected, "seed {seed}");
+            }
         }
     }
 }
