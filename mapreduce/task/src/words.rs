@@ -68,7 +68,7 @@ fn long_word(text: &[u8]) -> &[u8] {
 fn spaces_from(text: &[u8], offset: usize) -> u64 {
     let past_end = u64::MAX << 1 << (text.len() - offset - 1).min(63);
     let Some(last) = text.len().checked_sub(16) else {
-        return u64::from(cpu::white_space(&cpu::load_exactly(text).to_le_bytes())) | past_end;
+        return spaces_of_short(text) | past_end;
     };
     let first = offset.min(last);
     let spaces = [0, 16, 32, 48].into_iter().fold(0, |spaces, step| {
@@ -77,6 +77,11 @@ fn spaces_from(text: &[u8], offset: usize) -> u64 {
         spaces | u64::from(cpu::white_space(sixteen)) << (at - first)
     });
     spaces >> (offset - first) | past_end
+}
+
+#[inline(never)]
+fn spaces_of_short(text: &[u8]) -> u64 {
+    cpu::white_space(&cpu::load_exactly(text).to_le_bytes()).into()
 }
 
 #[cfg(test)]

@@ -31,6 +31,7 @@ impl<'a> Record<'a> {
     }
 
     /// Where the record starts in its file, after unpacking and decoding.
+    #[inline]
     pub fn offset(&self) -> u64 {
         self.offset
     }

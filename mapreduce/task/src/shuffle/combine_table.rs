@@ -20,25 +20,33 @@ const FIRST_SLOTS: usize = 16 * BATCH;
 /// A key of up to 15 bytes with its length in the top byte. For a longer key that byte says whether the key is kept with
 /// the table or with the batch, the low half is its hash, and the bits between say where its length and bytes are.
 #[derive(Clone, Copy)]
-struct KeyTag([u64; 2]);
+struct KeyTag {
+    low: u64,
+    high: u64,
+}
 
 impl KeyTag {
     const LONG_IN_TABLE: u64 = 0xfe << 56;
     const LONG_IN_BATCH: u64 = 0xff << 56;
 
     #[inline(always)]
+    fn short(bytes: u128, length: usize) -> Self {
+        Self { low: bytes as u64, high: (bytes >> 64) as u64 | (length as u64) << 56 }
+    }
+
+    #[inline(always)]
     fn is_long(self) -> bool {
-        self.0[1] >= Self::LONG_IN_TABLE
+        self.high >= Self::LONG_IN_TABLE
     }
 
     /// Whether a key of the batch and one of the table are the same short key.
     #[inline(always)]
     fn is_same_short(self, other: Self) -> bool {
-        (self.0[0] ^ other.0[0]) | (self.0[1] ^ other.0[1]) == 0
+        (self.low ^ other.low) | (self.high ^ other.high) == 0
     }
 
     fn long_key_offset(self) -> usize {
-        (self.0[1] & !Self::LONG_IN_BATCH) as usize
+        (self.high & !Self::LONG_IN_BATCH) as usize
     }
 
     fn long_key(self, keys: &[u8]) -> &[u8] {
@@ -47,7 +55,7 @@ impl KeyTag {
     }
 
     fn store_long(kind: u64, hash: u64, key: &[u8], keys: &mut Vec<u8>) -> Self {
-        let tag = Self([hash, kind | keys.len() as u64]);
+        let tag = Self { low: hash, high: kind | keys.len() as u64 };
         keys.extend_from_slice(&key.len().to_ne_bytes());
         keys.extend_from_slice(key);
         tag
@@ -141,18 +149,21 @@ impl<V> CombineTable<V> {
     /// A short key is quickest to load if it is a part of `nearby`.
     #[inline(always)]
     pub fn add(&mut self, key: &[u8], nearby: &[u8], value: V) -> bool {
-        if key.len() > INLINE_BYTES {
-            return self.add_long(key, value);
-        }
         let start = key.as_ptr().addr().wrapping_sub(nearby.as_ptr().addr());
-        let bytes = match nearby.get(start..).and_then(<[u8]>::first_chunk) {
-            Some(sixteen) => keep_first(sixteen, key.len()),
-            None => load_exactly(key),
-        };
-        self.enqueue(KeyTag([bytes as u64, (bytes >> 64) as u64 | (key.len() as u64) << 56]), value)
+        match nearby.get(start..).and_then(<[u8]>::first_chunk) {
+            Some(sixteen) if key.len() <= INLINE_BYTES => {
+                self.enqueue(KeyTag::short(keep_first(sixteen, key.len()), key.len()), value)
+            }
+            _ => self.add_apart(key, value),
+        }
     }
 
-    fn add_long(&mut self, key: &[u8], value: V) -> bool {
+    /// This is kept out of the map's loop, whose registers it would take.
+    #[inline(never)]
+    fn add_apart(&mut self, key: &[u8], value: V) -> bool {
+        if key.len() <= INLINE_BYTES {
+            return self.enqueue(KeyTag::short(load_exactly(key), key.len()), value);
+        }
         let tag = KeyTag::store_long(KeyTag::LONG_IN_BATCH, self.hasher.hash_one(key), key, &mut self.batch_keys);
         self.enqueue(tag, value) || self.batch_keys.len() > 64 << 10
     }
@@ -165,8 +176,8 @@ impl<V> CombineTable<V> {
 
     #[inline(always)]
     fn hash(&self, tag: KeyTag) -> u32 {
-        let high = if tag.is_long() { 0 } else { tag.0[1] };
-        self.hasher.hash_one(u128::from(tag.0[0]) | u128::from(high) << 64) as u32
+        let high = if tag.is_long() { 0 } else { tag.high };
+        self.hasher.hash_one(u128::from(tag.low) | u128::from(high) << 64) as u32
     }
 
     /// Hashes up to a batch of keys, and prefetches their slots. A prefetch holds the processor up until its address is
@@ -225,7 +236,7 @@ impl<V> CombineTable<V> {
         all
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn combine_or_insert(&mut self, mut tag: KeyTag, hash: u32, value: V, combine: impl Fn(&mut V, V)) {
         let (mut index, mut number) = self.slots.probe(hash, hash);
         while number > 0 {
@@ -240,12 +251,8 @@ impl<V> CombineTable<V> {
             (index, number) = self.slots.probe(hash, index + 1);
         }
         if tag.is_long() {
-            tag = KeyTag::store_long(
-                KeyTag::LONG_IN_TABLE,
-                tag.0[0],
-                tag.long_key(&self.batch_keys),
-                &mut self.long_keys,
-            );
+            tag =
+                KeyTag::store_long(KeyTag::LONG_IN_TABLE, tag.low, tag.long_key(&self.batch_keys), &mut self.long_keys);
         }
         self.slots.insert(hash, index, self.entries.len());
         self.entries.push(TableEntry { tag, value });
@@ -292,8 +299,7 @@ impl<V> CombineTable<V> {
     pub fn drain(&mut self, mut take: impl FnMut(&[u8], V) -> Result) -> Result {
         self.slots.0.fill(0);
         for TableEntry { tag, value } in self.entries.drain(..) {
-            let inline = tag.0.map(u64::to_le_bytes);
-            let inline = inline.as_flattened();
+            let inline = (u128::from(tag.high) << 64 | u128::from(tag.low)).to_le_bytes();
             let key = if tag.is_long() { tag.long_key(&self.long_keys) } else { &inline[..usize::from(inline[15])] };
             take(key, value)?;
         }
