@@ -35,17 +35,6 @@ impl GroupKey {
         &self.sort()[..self.group_len]
     }
 
-    /// Copies the sort bytes to the start of `buffer`.
-    #[inline(always)]
-    pub fn copy_into<'a>(&self, buffer: &'a mut Vec<u8>) -> &'a mut [u8] {
-        buffer.clear();
-        buffer.extend_from_slice(&self.head);
-        if self.length > PREFIX_BYTES {
-            self.long.clone_into(buffer);
-        }
-        &mut buffer[..self.length]
-    }
-
     /// Whether a record with this head starts as the group does.
     #[inline(always)]
     pub fn may_share_group(&self, head: RunHead) -> bool {

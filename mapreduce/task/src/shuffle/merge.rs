@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::hint::select_unpredictable;
 
 use super::group_key::GroupKey;
-use super::record::ShuffleRecord;
+use super::record::{ShuffleRecord, append};
 use super::run::{Run, RunReader, RunWriter};
 use super::run_cursor::{RecordPlace, RunCursor, RunHead};
 use crate::protocol::Fault;
@@ -101,10 +101,19 @@ impl Merge {
 
     /// Replaces `key` with that of the current record, and returns whether there is one.
     #[inline(always)]
-    pub fn copy_key(&self, key: &mut GroupKey) -> bool {
+    pub fn keep_key(&self, key: &mut GroupKey) -> bool {
         let Some((block, place)) = self.place() else { return false };
         key.set(self.winner, block, place);
         true
+    }
+
+    /// Replaces `copy` with the current record's sort bytes.
+    #[inline(always)]
+    pub fn copy_key(&self, copy: &mut Vec<u8>) {
+        copy.clear();
+        if let Some((block, place)) = self.place() {
+            append(copy, block, place.sort_range());
+        }
     }
 
     /// Whether the current record has the group of `key`.

@@ -100,7 +100,7 @@ impl ReduceInput {
             self.pass_rest()?;
         }
         self.close_group();
-        if !self.merge.copy_key(&mut self.key) {
+        if !self.merge.keep_key(&mut self.key) {
             return Ok(false);
         }
         self.groups += 1;
@@ -120,10 +120,11 @@ impl ReduceInput {
         self.key.sort()
     }
 
-    /// Copies [`key`](Self::key).
+    /// Copies [`key`](Self::key), before any record of the group has been taken.
     #[inline(always)]
     pub(crate) fn copy_key<'a>(&self, copy: &'a mut Vec<u8>) -> &'a mut [u8] {
-        self.key.copy_into(copy)
+        self.merge.copy_key(copy);
+        copy
     }
 
     /// The payload of the open group's next record.
