@@ -113,9 +113,9 @@ fn bucket_starts<const N: usize>(numbers: &[Number], bytes: [usize; N]) -> [[u32
     for number in numbers {
         (0..N).for_each(|pass| counts[pass][number.digit(bytes[pass])] += 1);
     }
-    let mut totals = [0; N];
-    for digit in 0..BUCKETS {
-        (0..N).for_each(|pass| totals[pass] += std::mem::replace(&mut counts[pass][digit], totals[pass]));
+    for counts in &mut counts {
+        let mut total = 0;
+        counts.iter_mut().for_each(|count| total += std::mem::replace(count, total));
     }
     counts
 }
