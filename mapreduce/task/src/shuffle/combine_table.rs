@@ -17,8 +17,8 @@ const INLINE_BYTES: usize = 15;
 const BATCH: usize = 128;
 const FIRST_SLOTS: usize = 16 * BATCH;
 
-/// A key of up to 15 bytes with its length in the top byte. For a longer key that byte says whether the key is kept with
-/// the table or with the batch, the low half is its hash, and the bits between say where its length and bytes are.
+/// A key of up to 15 bytes with its length in the top byte. For a longer key that byte says whether the key is kept
+/// with the table or the batch, the low half is its hash, and the bits between say where its length and bytes are.
 #[derive(Clone, Copy)]
 struct KeyTag {
     low: u64,
