@@ -4,6 +4,7 @@
 //! and continues in frames: a 32-bit little-endian length and an encoded value. A server refuses a request by resetting
 //! its stream with a code.
 
+mod cipher;
 mod endpoint;
 mod enrolment;
 mod enrolment_listener;

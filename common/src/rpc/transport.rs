@@ -127,7 +127,7 @@ fn transport_config(packet_limit: u16) -> Result<quinn::TransportConfig, RpcErro
 
 pub(super) fn crypto() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider {
-        cipher_suites: vec![provider::cipher_suite::TLS13_AES_128_GCM_SHA256],
+        cipher_suites: vec![super::cipher::suite()],
         kx_groups: vec![provider::kx_group::X25519],
         ..provider::default_provider()
     })
