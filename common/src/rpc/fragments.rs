@@ -29,6 +29,11 @@ pub(super) fn largest_packet(datagram_bytes: usize) -> usize {
     MAX_FRAGMENTS * (datagram_bytes - HEADER_BYTES)
 }
 
+/// What [`split`] adds to a packet of this length that another follows.
+pub(super) fn padding(packet_bytes: usize, datagram_bytes: usize) -> usize {
+    packet_bytes.next_multiple_of(datagram_bytes - HEADER_BYTES) - packet_bytes
+}
+
 pub(super) fn is_fragment(datagram: &[u8]) -> bool {
     datagram.first().is_some_and(|&index| usize::from(index) < MAX_FRAGMENTS)
 }

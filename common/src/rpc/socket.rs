@@ -22,6 +22,8 @@ pub(super) const SMALLEST_PACKET: u16 = 1200;
 /// The most that one system call sends. With headers, more would exceed the 64 KiB that the kernel passes through its
 /// network stack in one piece.
 const CALL_BYTES: usize = 65_400;
+/// QUIC's search for the largest packet ends within this distance of it.
+const MAX_PADDING_BYTES: usize = 40;
 
 #[derive(Debug)]
 pub(super) struct Socket {
@@ -62,15 +64,19 @@ impl Socket {
     /// The kernel refuses too long a batch, and quinn would then fall back to its smallest packets.
     fn send_in_parts(&self, batch: &Transmit, datagram_bytes: usize) -> io::Result<()> {
         let datagrams = (CALL_BYTES / datagram_bytes).min(self.inner.max_transmit_segments());
-        let mut parts = batch.contents.chunks(datagrams * datagram_bytes).map(|contents| {
+        until_full(batch.contents.chunks(datagrams * datagram_bytes).map(|contents| {
             let segment_size = (contents.len() > datagram_bytes).then_some(datagram_bytes);
             self.inner.try_send(&Transmit { contents, segment_size, ..*batch })
-        });
-        parts.next().transpose()?;
-        // After an error quinn would resend the whole batch, so what does not fit is dropped, as by any full queue.
-        let _lost = parts.find(Result::is_err);
-        Ok(())
+        }))
     }
+}
+
+/// Makes the calls that send one batch. After an error quinn would resend all of it, so only the first call's is
+/// reported. What does not fit after that is dropped, as by any full queue.
+fn until_full(mut calls: impl Iterator<Item = io::Result<()>>) -> io::Result<()> {
+    calls.next().transpose()?;
+    let _lost = calls.find(Result::is_err);
+    Ok(())
 }
 
 /// The kernel joins datagrams of one sender and size in one buffer.
@@ -93,12 +99,17 @@ impl AsyncUdpSocket for Socket {
             // The loss of its probe tells QUIC that the path does not carry this size.
             return Ok(());
         }
-        buffer.clear();
-        for packet in batch.contents.chunks(packet_bytes) {
-            *packet_number = packet_number.wrapping_add(1);
-            fragments::split(packet, *packet_number, datagram_bytes, buffer);
-        }
-        self.send_in_parts(&Transmit { contents: buffer, ..*batch }, datagram_bytes)
+        // Until QUIC has found the largest size, a call for each packet wastes less than padding would.
+        let is_worth_padding = fragments::padding(packet_bytes, datagram_bytes) <= MAX_PADDING_BYTES;
+        let groups = batch.contents.chunks(if is_worth_padding { batch.contents.len() } else { packet_bytes });
+        until_full(groups.map(|packets| {
+            buffer.clear();
+            for packet in packets.chunks(packet_bytes) {
+                *packet_number = packet_number.wrapping_add(1);
+                fragments::split(packet, *packet_number, datagram_bytes, buffer);
+            }
+            self.send_in_parts(&Transmit { contents: buffer, ..*batch }, datagram_bytes)
+        }))
     }
 
     fn poll_recv(
