@@ -6,6 +6,7 @@
 
 mod backup;
 mod cached_replica;
+mod chain_order;
 mod compaction;
 pub mod disk_space;
 mod error_text;

@@ -14,6 +14,8 @@ use chunkmill_dfs_state::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::chain_order::order_chain;
+
 /// How long a transfer may still be begun. One that has begun is not cut short.
 pub const TICKET_LIFE: Duration = Duration::from_secs(300);
 
@@ -108,7 +110,8 @@ impl TicketIssuer<'_> {
         self.issue(Permit::Read { chunk, ranges: wanted }, nodes)
     }
 
-    pub fn writing(&self, write: WriteId, nodes: Vec<NodeAddress>) -> Chain {
+    pub fn writing(&self, write: WriteId, mut nodes: Vec<NodeAddress>) -> Chain {
+        order_chain(self.bearer, &mut nodes);
         Chain { ticket: self.issue(Permit::Write { write, chain: nodes.clone() }, &nodes), nodes }
     }
 

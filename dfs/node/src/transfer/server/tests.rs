@@ -108,7 +108,7 @@ async fn a_chunk_is_sealed_only_if_it_matches_its_writers_checksums_and_is_ended
 async fn no_role_writes_without_a_ticket_of_its_own_for_this_write_and_chain() {
     let fixture = ServerFixture::new();
     let (ada, here) = (|| fixture.issuer("ada"), || vec![fixture.node.clone()]);
-    let other_node = NodeAddress::new("node-2", "rack", fixture.node.address);
+    let other_node = NodeAddress::new("node-0", "rack", fixture.node.address);
     let (write, other_write) = (ChunkId::from_u128(CHUNK).write(), ChunkId::from_u128(1 << 40).write());
     let second_in_chain = || ada().writing(write, vec![other_node.clone(), fixture.node.clone()]).ticket;
     for &role in Role::ALL {
@@ -128,7 +128,7 @@ async fn no_role_writes_without_a_ticket_of_its_own_for_this_write_and_chain() {
         }
     }
     assert_eq!(fixture.store.count("chunks"), 0);
-    assert_eq!(fixture.write(&fixture.member("node-2", Role::Node), here(), second_in_chain(), b"data").await, Ok(()));
+    assert_eq!(fixture.write(&fixture.member("node-0", Role::Node), here(), second_in_chain(), b"data").await, Ok(()));
 }
 
 #[tokio::test]
