@@ -10,6 +10,7 @@ from rows import (
     awkward,
     faults,
     gateway,
+    gigabit,
     jobs,
     many_files,
     many_tasks,
@@ -29,6 +30,7 @@ SECTIONS: dict[str, dict[str, Row]] = {
         "wordcount": jobs.wordcount,
         "sort": jobs.sort,
         "grep": jobs.grep,
+        "fresh-grep": jobs.fresh_grep,
         "latency": jobs.latency,
         "cat": jobs.cat,
         "filter": jobs.python_filter,
@@ -43,6 +45,11 @@ SECTIONS: dict[str, dict[str, Row]] = {
         "paper": faults.paper,
         "sort-kill": faults.sort_kill,
         "memory": scale.memory,
+    },
+    "gigabit": {
+        "link": gigabit.transfers,
+        "link-shuffle": gigabit.shuffle,
+        "link-lz4": gigabit.compressed_shuffle,
     },
     "in and out": {
         "small-files": small_files.small_files,
