@@ -190,7 +190,7 @@ mod tests {
     #[test]
     fn nothing_is_merged_that_is_large_or_unwanted_or_mostly_fetched() {
         for (segment_bytes, fetches) in [(1 << 20, 1), (8 << 10, 0), (8 << 10, REDUCERS * 4 / 5)] {
-            assert_eq!(merge_sizes(catalogue(300, segment_bytes, fetches), true), [], "{segment_bytes} {fetches}");
+            assert_eq!(merge_sizes(catalogue(300, segment_bytes, fetches), true), [0; 0], "{segment_bytes} {fetches}");
         }
     }
 
