@@ -5,6 +5,7 @@
 //! its stream with a code.
 
 mod cipher;
+mod congestion;
 mod endpoint;
 mod enrolment;
 mod enrolment_listener;

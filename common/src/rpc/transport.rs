@@ -14,6 +14,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs as provider};
 use rustls::server::WebPkiClientVerifier;
 
 use super::RpcError;
+use super::congestion::ShortQueueFactory;
 use super::quotas::USER_WINDOW_BYTES;
 use super::socket::{self, LARGEST_PACKET, SMALLEST_PACKET, Socket};
 use super::verifiers::{Callers, Servers};
@@ -116,6 +117,7 @@ fn transport_config(packet_limit: u16) -> Result<quinn::TransportConfig, RpcErro
     let mut config = quinn::TransportConfig::default();
     config
         .mtu_discovery_config(Some(discovery))
+        .congestion_controller_factory(Arc::new(ShortQueueFactory))
         .initial_rtt(Duration::from_millis(10))
         .max_idle_timeout(Some(SILENCE_TIMEOUT.try_into().map_err(setup)?))
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
