@@ -17,13 +17,13 @@ use crate::{ChunkExt, Client, Error};
 const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
 const CHAINS: usize = 8;
 
-/// One chunk of a write. The channel's closing ends the chunk, whose size bounds the channel.
+/// One chunk of a write. The channel's closing ends the chunk.
 pub(crate) struct ChunkUpload {
     pub client: Client,
     pub chunk: ChunkId,
     pub replicas: u8,
     pub most_bytes: u32,
-    pub incoming: mpsc::UnboundedReceiver<ChunkPiece>,
+    pub incoming: mpsc::Receiver<ChunkPiece>,
     pub pieces: Vec<ChunkPiece>,
 }
 
@@ -53,7 +53,7 @@ pub async fn upload_chunk(
     replicas: u8,
     pieces: Vec<ChunkPiece>,
 ) -> Result<Vec<String>, UploadError> {
-    let (most_bytes, (_, incoming)) = (pieces.iter().map(ChunkPiece::length).sum(), mpsc::unbounded_channel());
+    let (most_bytes, (_, incoming)) = (pieces.iter().map(ChunkPiece::length).sum(), mpsc::channel(1));
     ChunkUpload { client: client.clone(), chunk, replicas, most_bytes, incoming, pieces }.run(None).await
 }
 

@@ -51,7 +51,7 @@ pub struct Writer {
     /// The piece being gathered, and how much of it is filled.
     gathering: Option<(PieceBuffer, usize)>,
     /// Sends pieces to the last chunk of `in_flight`, until that chunk is full.
-    open_chunk: Option<mpsc::UnboundedSender<ChunkPiece>>,
+    open_chunk: Option<mpsc::Sender<ChunkPiece>>,
     in_flight: VecDeque<InFlight>,
     /// A share of the client's spare memory for each chunk in flight but the first.
     borrowed: Vec<OwnedSemaphorePermit>,
@@ -292,7 +292,7 @@ impl Writer {
         chunk.crc.update(piece.bytes());
         chunk.length += piece.length();
         // If the upload has failed, its error is reported when its result is collected.
-        let _ = feed.send(piece);
+        let _ = feed.send(piece).await;
         self.open_chunk = (chunk.length < self.opened.chunk_size).then_some(feed);
         // On a single thread, the upload would otherwise not start until the caller pauses.
         tokio::task::yield_now().await;
@@ -300,7 +300,7 @@ impl Writer {
     }
 
     /// Memory for a further chunk is borrowed only if it is free now, so that writers never wait for each other.
-    async fn begin_chunk(&mut self, first_piece_bytes: u32) -> Result<mpsc::UnboundedSender<ChunkPiece>, Error> {
+    async fn begin_chunk(&mut self, first_piece_bytes: u32) -> Result<mpsc::Sender<ChunkPiece>, Error> {
         let OpenedWrite { write, chunk_size, replicas, .. } = self.opened;
         while !self.in_flight.is_empty() {
             match self.lease.client.data.spare_memory.clone().try_acquire_many_owned(chunk_size) {
@@ -315,7 +315,10 @@ impl Writer {
         let chunk = write.chunk(number as u32).filter(|_| number < Extent::MAX_PER_FILE);
         let chunk = chunk.ok_or_else(|| Refusal::FileTooLarge(self.target.place.clone()))?;
         let most_bytes = if (first_piece_bytes as usize) < PIECE_BYTES { first_piece_bytes } else { chunk_size };
-        let (feed, incoming) = mpsc::unbounded_channel();
+        // The next chunk thus begins once a third of this one is sent. Chunks that began together would also end
+        // together, and leave the link idle while they are synced.
+        let pieces = (chunk_size as usize).div_ceil(PIECE_BYTES);
+        let (feed, incoming) = mpsc::channel(pieces - pieces / 3);
         let upload = ChunkUpload {
             client: self.lease.client.clone(),
             chunk,
