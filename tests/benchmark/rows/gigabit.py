@@ -1,7 +1,7 @@
 """How much of a gigabit link Chunkmill fills.
 
-A share counts only the bytes of files or of map outputs. The headers of Ethernet, IP, UDP and QUIC take 6.5% of a link,
-so no share can exceed 93.5%.
+A share counts only the bytes of files or of map outputs. The headers of Ethernet, IP, UDP and QUIC take 5.4% of a link,
+so no share can exceed 94.6%. A third node would take more CPU time and disk bandwidth than a small machine has.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from processes import Command, checksum
 from shaped import LINK_BITS_PER_SECOND, Samples, ShapedCluster
 from timing import Side, in_turn
 
-# Of the bytes that a network device counts, which include the headers of QUIC.
-PAYLOAD_SHARE = 1439 / 1472
+# Of the bytes that a network device counts, which include the headers of QUIC and, once for each batch, of IP and UDP.
+PAYLOAD_SHARE = 0.985
 # Both nodes hold all the input, and the output stays where it is made. So only the shuffle crosses the network.
 SORT: Command = ["sort", "--replicas", 1]
 
@@ -27,8 +27,8 @@ def share(what: str, bytes_per_second: float) -> Amount:
 
 
 def transfers(bench: Bench) -> Iterator[Figure]:
-    """`dfs put` and `dfs get` with three nodes, as shares of the client's link of 1 Gb/s."""
-    source, cluster = bench.data.generated("records", bench.size), ShapedCluster(bench, 3)
+    """`dfs put` and `dfs get` with two nodes and two replicas, as shares of the client's link of 1 Gb/s."""
+    source, cluster = bench.data.generated("records", bench.size), ShapedCluster(bench, 2, "replicas=2")
     path = cluster.input(source)
     get = Side(
         "`dfs get`",
