@@ -21,11 +21,7 @@ mod tests {
 
     #[test]
     fn nodes_take_turns_whatever_the_order_of_the_chain() {
-        let node = |name: &str| NodeAddress {
-            name: name.to_owned(),
-            rack: String::new(),
-            address: ([127, 0, 0, 1], 1).into(),
-        };
+        let node = |name: &str| NodeAddress::new(name, "rack", ([127, 0, 0, 1], 1).into());
         let chunk = |serial, number| WriteId(LogPosition { serial, era: 7 }).chunk(number).unwrap();
         for chain in [["a", "b", "c"].map(node), ["c", "a", "b"].map(node)] {
             let of_one_file = [0, 1, 2, 3].map(|number| caching_node(chunk(9, number), &chain).unwrap());

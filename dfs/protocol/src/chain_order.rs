@@ -17,11 +17,7 @@ mod tests {
 
     #[test]
     fn the_same_nodes_make_the_same_chain_which_enters_each_rack_once() {
-        let node = |(name, rack): (&str, &str)| NodeAddress {
-            name: name.to_owned(),
-            rack: rack.to_owned(),
-            address: ([127, 0, 0, 1], 1).into(),
-        };
+        let node = |(name, rack): (&str, &str)| NodeAddress::new(name, rack, ([127, 0, 0, 1], 1).into());
         let mut nodes = [("a", "west"), ("b", "east"), ("c", "west"), ("d", "east")].map(node);
         for (writer, order) in [("ada", ["b", "d", "a", "c"]), ("c", ["c", "a", "b", "d"])].repeat(4) {
             nodes.rotate_left(1);
