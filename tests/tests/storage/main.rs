@@ -1,5 +1,6 @@
 //! Whole clusters in one process: real masters, nodes and clients over QUIC on the loopback interface.
 
+mod caching;
 mod commands;
 mod data;
 mod faults;
