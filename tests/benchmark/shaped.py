@@ -26,8 +26,8 @@ class Host:
     """A network namespace, which lasts as long as the process that holds it."""
 
     def __init__(self, stack: ExitStack, command: Command, log: Path) -> None:
-        ask = stack.enter_context(served(["unshare", "--net", *shell('echo $$ && exec "$@"', *command)], log))
-        self.pid, self.next_line = int(ask(None)), lambda: ask(None)
+        self.ask = stack.enter_context(served(["unshare", "--net", *shell('echo $$ && exec "$@"', *command)], log))
+        self.pid = int(self.ask(None))
         self.enter: Command = ["nsenter", f"--net=/proc/{self.pid}/ns/net"]
 
     def received_bytes(self) -> int:
@@ -46,7 +46,7 @@ class ShapedCluster(Cluster):
         switch = Host(
             bench.stack, [self.programs / "switch", len(names), LINK_BITS_PER_SECOND, DELAY_MICROSECONDS], log
         )
-        switch.next_line()
+        switch.ask(None)  # it says when its devices are there
         self.hosts = {name: Host(bench.stack, ["cat"], log) for name in names}
         self.addresses = {name: f"10.0.0.{number}" for number, name in enumerate(names, 1)}
         for number, (name, host) in enumerate(self.hosts.items(), 1):
