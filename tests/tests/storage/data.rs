@@ -46,20 +46,20 @@ async fn files_and_ranges_of_every_awkward_size_come_back() {
 #[tokio::test]
 async fn a_series_of_small_files_is_checked_and_follows_the_settings_as_single_files_do() {
     let cluster = Cluster::start(3, &["replicas=1"]).await;
-    let (admin, ada) = (cluster.client(), cluster.user("ada", &[], &["/ada"]).await);
-    let write = async |name: &str| ada.write(path(name), WriteOptions::default(), &content(100)).await;
+    let (admin, bob) = (cluster.client(), cluster.user("bob", &[], &["/bob"]).await);
+    let write = async |name: &str| bob.write(path(name), WriteOptions::default(), &content(100)).await;
     for number in 0..5 {
-        write(&format!("/ada/{number}")).await.unwrap();
-        cluster.expect(&format!("/ada/{number}"), 100).await;
+        write(&format!("/bob/{number}")).await.unwrap();
+        cluster.expect(&format!("/bob/{number}"), 100).await;
     }
-    assert!(matches!(write("/ada/0").await, Err(Error::Refused(Refusal::Exists(_)))));
-    write("/ada/5").await.unwrap();
+    assert!(matches!(write("/bob/0").await, Err(Error::Refused(Refusal::Exists(_)))));
+    write("/bob/5").await.unwrap();
     assert!(write("/other").await.unwrap_err().is_denied());
-    write("/ada/6").await.unwrap();
+    write("/bob/6").await.unwrap();
 
     admin.operate(AdminOperation::Set(vec![("replicas".into(), "3".into())])).await.unwrap();
-    write("/ada/7").await.unwrap();
-    assert_eq!(cluster.holders(admin.describe(path("/ada/7")).await.unwrap().extents[0].chunk).len(), 3);
+    write("/bob/7").await.unwrap();
+    assert_eq!(cluster.holders(admin.describe(path("/bob/7")).await.unwrap().extents[0].chunk).len(), 3);
 }
 
 #[tokio::test]
