@@ -8,6 +8,7 @@ mod backup;
 mod compaction;
 pub mod disk_space;
 mod error_text;
+pub mod health;
 mod heartbeat;
 mod limits;
 mod maintenance;

@@ -8,6 +8,7 @@ use chunkmill_common::shell::quote;
 use chunkmill_common::units::{count, size};
 use chunkmill_dfs::{ClusterStatus, DiskState, DiskStatus, MetadataCopy};
 use chunkmill_dfs_client::ConnectionExt;
+use chunkmill_dfs_protocol::health::{Problem, problems};
 use chunkmill_mapreduce_client::ClientExt;
 use chunkmill_mapreduce_protocol::scheduler_status::SchedulerStatus;
 use chunkmill_web::PagesLink;
@@ -98,7 +99,7 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<PagesL
     );
     let rows = [
         ("Cluster", format!("{} ({})", cluster.folder.display(), cluster.reason)),
-        ("Health", mixed_releases(status).unwrap_or_else(|| health(status))),
+        ("Health", health(status)),
         ("Stored", stored),
         ("Metadata", describe_copies(&status.metadata_copies)),
         ("Settings", settings.join(" ")),
@@ -110,18 +111,6 @@ fn summary(cluster: &ClusterChoice, status: &ClusterStatus, pages: Option<PagesL
     table(b"<<", rows.into_iter().chain(pages).map(|(label, text)| [label.to_owned(), text]))
 }
 
-/// The replicas on nodes of another release are unknown, so no count of them would be true.
-fn mixed_releases(status: &ClusterStatus) -> Option<String> {
-    let others = count(status.other_releases.len() as u64, "daemon");
-    (!status.other_releases.is_empty()).then(|| {
-        format!(
-            "MIXED RELEASES: the leader runs {} and {others} another; nothing is repaired or deleted until you install \
-             one release on every machine and restart the daemons",
-            Release::OWN
-        )
-    })
-}
-
 /// A daemon's state, or its release if that is not the leader's.
 fn state(status: &ClusterStatus, name: &str, state: impl ToString) -> String {
     let other = status.other_releases.iter().find(|other| other.name == name);
@@ -129,11 +118,9 @@ fn state(status: &ClusterStatus, name: &str, state: impl ToString) -> String {
 }
 
 fn health(status: &ClusterStatus) -> String {
-    let (health, masters_down) = (&status.health, status.masters.iter().filter(|master| !master.up).count());
-    let chunks = count(health.chunks, "chunk");
-    let mut text = match (health.missing, health.under_replicated) {
-        (0, 0) if health.complete && masters_down == 0 => format!("good: {chunks}, all fully replicated"),
-        (0, 0) if health.complete => format!("{chunks}, all fully replicated"),
+    let (problems, chunks) = (problems(status), count(status.health.chunks, "chunk"));
+    let replicas = match (status.health.missing, status.health.under_replicated) {
+        (0, 0) if status.health.complete => format!("{chunks}, all fully replicated"),
         (0, 0) => format!("{chunks}; the leader is still gathering the nodes' reports"),
         (0, few) => format!("{chunks}, {few} with too few copies"),
         (missing, few) => format!(
@@ -141,13 +128,32 @@ fn health(status: &ClusterStatus) -> String {
              belong to the trash or to scratch, which \"dfs df\" shows"
         ),
     };
-    if masters_down > 0 {
-        text = format!("{} DOWN; {text}", count(masters_down as u64, "master"));
+    if problems.is_empty() {
+        return format!("good: {replicas}");
     }
-    if health.safe_mode {
-        text += "; nothing is deleted until \"chunkmill release\" (see \"chunkmill kept\")";
+    let (mut before, mut after) = (String::new(), "");
+    let counted = |names: Vec<&str>, noun| count(names.len() as u64, noun);
+    for problem in problems {
+        match problem {
+            // The replicas on nodes of another release are unknown, so no count of them would be true.
+            Problem::MixedReleases(daemons) => {
+                return format!(
+                    "MIXED RELEASES: the leader runs {} and {} another; nothing is repaired or deleted until you \
+                     install one release on every machine and restart the daemons",
+                    Release::OWN,
+                    counted(daemons, "daemon")
+                );
+            }
+            Problem::NoNodeUp => before += "NO NODE is up; ",
+            Problem::MastersDown(masters) => before += &format!("{} DOWN; ", counted(masters, "master")),
+            Problem::NodesDown(nodes) => before += &format!("{} DOWN; ", counted(nodes, "node")),
+            Problem::NodeDisks(nodes) => before += &format!("a disk at fault on {}; ", counted(nodes, "node")),
+            Problem::MasterDisk { master, .. } => before += &format!("a disk at fault on {master}; "),
+            Problem::SafeMode => after = "; nothing is deleted until \"chunkmill release\" (see \"chunkmill kept\")",
+            Problem::MissingChunks(_) | Problem::UnderReplicatedChunks(_) | Problem::GatheringReports => {}
+        }
     }
-    text
+    format!("{before}{replicas}{after}")
 }
 
 fn masters(status: &ClusterStatus) -> String {
@@ -227,4 +233,25 @@ fn describe_copies(copies: &[MetadataCopy]) -> String {
                  \"chunkmill recover --from NODE\"";
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use chunkmill_dfs::{NodeAddress, NodeState, NodeStatus};
+
+    use super::*;
+
+    #[test]
+    fn a_dead_node_or_a_bad_disk_is_not_good_even_if_every_chunk_has_its_copies() {
+        let mut well = ClusterStatus::new("a".into(), Default::default());
+        well.nodes =
+            vec![NodeStatus::new(NodeAddress::new("n", "r", "127.0.0.1:1".parse().unwrap()), NodeState::Up); 2];
+        (well.nodes[0].live, well.nodes[1].live, well.health.complete) = (true, true, true);
+        assert_eq!(health(&well), "good: 0 chunks, all fully replicated");
+        let (mut dead_node, mut bad_disk) = (well.clone(), well);
+        dead_node.nodes[0].live = false;
+        assert_eq!(health(&dead_node), "1 node DOWN; 0 chunks, all fully replicated");
+        bad_disk.nodes[0].disks.push(DiskStatus::new("/d".into(), DiskState::Failed, None));
+        assert_eq!(health(&bad_disk), "a disk at fault on 1 node; 0 chunks, all fully replicated");
+    }
 }
