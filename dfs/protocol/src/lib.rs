@@ -10,6 +10,7 @@ mod chain_order;
 mod compaction;
 pub mod disk_space;
 mod error_text;
+pub mod health;
 mod heartbeat;
 mod limits;
 mod maintenance;
