@@ -48,7 +48,7 @@ fn a_job_of_many_small_segments_gives_the_same_bytes_fresh_and_incrementally() {
         cluster.put(file, added.concat());
         lines.extend(added);
         lines.sort();
-        let options = "sort --input /in --output /out --reducers 48 --split-size 1000 --incremental --overwrite --json";
+        let options = "sort --input /in --output /out --reducers 48 --split-size 1000 --incremental --overwrite";
         let report = cluster.mapreduce(["run"]).args(options.split(' ')).json();
         assert!(cluster.cat("/out/part-*") == lines.concat().as_bytes());
         assert!(report["maps"] == lines.len() / 100 && report["maps_reused"] == lines.len() / 100 - maps, "{report}");
