@@ -15,6 +15,10 @@ use super::{Scheduler, SchedulerAction, SchedulerContext, WorkerId};
 const LOCALITY_WAIT: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
 const FIRST_LOCALITY_WAIT: Duration = Duration::from_secs(1);
 
+/// A worker looks for a cached input among this many of its next maps. If it looked further, the maps of slow or dead
+/// workers would pile up until the job's end, and then have to run far from their input.
+const CACHED_WITHIN_MAPS: usize = 8;
+
 /// Whether a map that lacks its input on a worker waits for a better one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Locality {
@@ -138,8 +142,7 @@ impl ScheduledJob {
         if retry.is_some() || !self.gets_fresh_maps(context, worker) {
             return retry;
         }
-        let local = [Preference::Cached(worker), Preference::Worker(worker), Preference::Indifferent];
-        if let Some(map) = local.into_iter().find_map(|preference| self.queue.first(preference)) {
+        if let Some(map) = self.local_map(worker).or_else(|| self.queue.first(Preference::Indifferent)) {
             self.worker_use(worker).locality_wait_since = None;
             return Some(map);
         }
@@ -150,6 +153,13 @@ impl ScheduledJob {
             [(Preference::Rack(context.registry.get(worker).rack), timeout), (Preference::Anywhere, timeout * 3 / 2)];
         let is_over = |wait| waited >= wait || locality == Locality::Waived;
         farther.into_iter().filter(|&(_, wait)| is_over(wait)).find_map(|(preference, _)| self.queue.first(preference))
+    }
+
+    /// A map's first host may have its input in the page cache.
+    fn local_map(&self, worker: WorkerId) -> Option<u32> {
+        let local = || self.queue.in_order(Preference::Worker(worker));
+        let is_cached = |&map: &u32| self.maps[map as usize].hosts[0].worker == worker;
+        local().take(CACHED_WITHIN_MAPS).find(is_cached).or_else(|| local().next())
     }
 
     fn wants_reducers(&self, context: &SchedulerContext) -> bool {

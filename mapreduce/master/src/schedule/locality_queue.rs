@@ -12,8 +12,6 @@ pub(super) struct LocalityQueue {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Preference {
-    /// The first of the map's hosts, which may have the input in its page cache.
-    Cached(WorkerId),
     Worker(WorkerId),
     Rack(RackId),
     /// Maps that prefer no worker.
@@ -36,12 +34,15 @@ impl LocalityQueue {
     }
 
     pub fn first(&self, preference: Preference) -> Option<u32> {
-        self.by_preference.get(&preference)?.first().copied()
+        self.in_order(preference).next()
+    }
+
+    pub fn in_order(&self, preference: Preference) -> impl Iterator<Item = u32> {
+        self.by_preference.get(&preference).into_iter().flatten().copied()
     }
 }
 
 fn preferences_of(hosts: &[WorkerHost]) -> impl Iterator<Item = Preference> {
     let near = hosts.iter().flat_map(|host| [Preference::Worker(host.worker), Preference::Rack(host.rack)]);
-    let cached = hosts.first().map(|host| Preference::Cached(host.worker));
-    near.chain(cached).chain([if hosts.is_empty() { Preference::Indifferent } else { Preference::Anywhere }])
+    near.chain([if hosts.is_empty() { Preference::Indifferent } else { Preference::Anywhere }])
 }
