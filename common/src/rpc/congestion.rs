@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use quinn::congestion::{Controller, ControllerFactory, CubicConfig};
 use quinn_proto::RttEstimator;
 
+use super::socket::LARGEST_PACKET;
+
 /// A window may always grow to this size, since busy peers and other programs' traffic cause delay too.
 const UNCHECKED_WINDOW_BYTES: u64 = 1 << 20;
 const TOLERATED_DELAY: Duration = Duration::from_millis(4);
@@ -18,7 +20,11 @@ pub(super) struct ShortQueueFactory;
 
 impl ControllerFactory for ShortQueueFactory {
     fn build(self: Arc<Self>, now: Instant, current_mtu: u16) -> Box<dyn Controller> {
-        Box::new(ShortQueue(Arc::new(CubicConfig::default()).build(now, current_mtu)))
+        // The first probe for larger packets has half the largest size, and is lost on most networks. It must not fill
+        // the window, or nothing else would be sent until it has timed out.
+        let mut cubic = CubicConfig::default();
+        cubic.initial_window(LARGEST_PACKET.into());
+        Box::new(ShortQueue(Arc::new(cubic).build(now, current_mtu)))
     }
 }
 
@@ -64,6 +70,13 @@ impl Controller for ShortQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rpc::socket::SMALLEST_PACKET;
+
+    #[test]
+    fn a_request_can_be_sent_while_the_first_probe_is_missing() {
+        let window = Arc::new(ShortQueueFactory).build(Instant::now(), SMALLEST_PACKET).window();
+        assert!(window >= u64::from(SMALLEST_PACKET.midpoint(LARGEST_PACKET) + 10 * SMALLEST_PACKET));
+    }
 
     #[test]
     fn only_a_large_window_with_a_queue_stops_growing() {
