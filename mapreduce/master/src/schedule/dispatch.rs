@@ -162,12 +162,18 @@ impl ScheduledJob {
         local().take(CACHED_WITHIN_MAPS).find(is_cached).or_else(|| local().next())
     }
 
+    fn is_fetching(&self, worker: WorkerId) -> bool {
+        let mut attempts = self.worker_uses.get(&worker).into_iter().flat_map(|worker_use| &worker_use.attempts);
+        attempts.any(|id| self.attempts[id].phase == AttemptPhase::Shuffling)
+    }
+
     fn wants_reducers(&self, context: &SchedulerContext) -> bool {
         !self.idle_reduces.is_empty() && (self.committed.count() > 0 || self.maps.is_empty()) && self.may_start(context)
     }
 
     /// Reducers fetch without a slot. A worker gets as many as it can run at once, and one more while plenty are left,
-    /// so that the next one's shuffle overlaps the last one's work.
+    /// so that the next one's shuffle overlaps the last one's work. Whenever all of those have fetched, it gets another,
+    /// up to twice its slots, so that its link does not stand idle.
     fn assign_reducers(&mut self, context: &mut SchedulerContext, mut workers: Vec<WorkerId>) {
         workers.sort_by_cached_key(|worker| {
             let worker_use = self.worker_uses.get(worker);
@@ -179,8 +185,12 @@ impl ScheduledJob {
         workers.retain(|&worker| self.can_use(context, worker));
         while !workers.is_empty() {
             workers.retain(|&worker| {
-                let spare = u32::from(self.idle_reduces.len() > context.registry.attached_count());
-                if self.worker_use(worker).reducers >= self.capacity_on(context, worker) + spare {
+                let capacity = self.capacity_on(context, worker);
+                let spare = match self.is_fetching(worker) {
+                    true => u32::from(self.idle_reduces.len() > context.registry.attached_count()),
+                    false => capacity,
+                };
+                if self.worker_use(worker).reducers >= capacity + spare {
                     return false;
                 }
                 let mut idle = self.idle_reduces.iter().map(|&number| TaskId::reduce(number));

@@ -91,6 +91,15 @@ fn waiting_reducers_never_keep_a_lost_map_from_a_slot() {
 }
 
 #[test]
+fn the_last_reducer_fetches_while_the_one_before_it_runs() {
+    let mut cluster = Scenario::with_workers(1).submit(job(1, 2));
+    cluster.finish(map(0));
+    assert_eq!(cluster.workers_of(reduce(1)), []);
+    cluster.shuffle(reduce(0));
+    assert_eq!([0, 1].map(|number| cluster.workers_of(reduce(number))), [[A], [A]]);
+}
+
+#[test]
 fn a_ready_reducer_moves_when_its_worker_has_no_slot_for_it() {
     let mut cluster = Scenario::with_workers(2).submit(job(1, 1));
     cluster.finish(map(0));
