@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
@@ -239,8 +240,12 @@ impl Worker {
         ended.into_iter().for_each(|job| drop(self.close(job)));
         let (disks, names) = (self.context.disks.clone(), Vec::from_iter(running.iter().map(ToString::to_string)));
         let listing = tokio::task::spawn_blocking(move || {
-            let sides = disks.working().into_iter().flat_map(|disk| [disk.join(OUTPUTS), disk.join(WORK)]);
-            let folders = sides.flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+            let list = |disk: PathBuf| {
+                let sides = [OUTPUTS, WORK].map(|side| disk.join(side));
+                let entries = sides.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+                disks.unless_hung(&disk, move || Ok(Vec::from_iter(entries.map(|entry| entry.path()))))
+            };
+            let folders = disks.working().into_iter().flat_map(list).flatten();
             Vec::from_iter(folders.filter(|folder| names.iter().all(|name| !folder.ends_with(name))))
         });
         let left = listing.await.unwrap_or_default();

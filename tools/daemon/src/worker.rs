@@ -24,6 +24,8 @@ use chunkmill_mapreduce_worker::{Worker, WorkerConfig};
 
 use crate::node_config::NodeConfig;
 
+/// On a data disk, which may hold other programs' folders too.
+const JOBS_FOLDER: &str = "chunkmill-jobs";
 const RELINK_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 const RELINK_AFTER: Duration = Duration::from_millis(20);
 const LEAVE_WAIT: Duration = Duration::from_secs(1);
@@ -43,7 +45,7 @@ struct NodeDisks {
 
 impl NodeDisks {
     fn for_worker(&self, disk: &Path) -> PathBuf {
-        if disk == self.given_folder { &self.folder } else { disk }.to_owned()
+        if disk == self.given_folder { self.folder.clone() } else { disk.join(JOBS_FOLDER) }
     }
 }
 

@@ -104,25 +104,13 @@ impl MapOutputStore {
         (store, successes)
     }
 
-    /// Removes the files that are damaged or were left unfinished.
     fn list(&self, disk: PathBuf) -> Vec<(Arc<StoredFile>, Vec<AttemptSuccess>)> {
-        let folders = [(self.own_folder(&disk), false)].into_iter().chain(self.kept_folder(&disk).zip(Some(true)));
-        let mut found = Vec::new();
-        for (folder, is_kept) in folders {
-            for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-                let belongs = |success: &AttemptSuccess| {
-                    name_of(success).is_some_and(|name| !is_kept || path.ends_with(kept::file_name(name)))
-                };
-                match File::open(&path).and_then(|file| file::describe(&file)) {
-                    Ok((layout, results)) if results.iter().all(belongs) => {
-                        found.push((StoredFile::new(path, disk.clone(), layout, is_kept), results));
-                    }
-                    Err(error) if !is_output_damaged(&error) => {}
-                    _ => _ = fs::remove_file(path),
-                }
-            }
-        }
-        found
+        let (own_folder, kept_folder, on) = (self.own_folder(&disk), self.kept_folder(&disk), disk.clone());
+        let list = move || {
+            let kept = kept_folder.into_iter().flat_map(|folder| list_folder(&on, &folder, true));
+            Ok(list_folder(&on, &own_folder, false).into_iter().chain(kept).collect())
+        };
+        self.disks.unless_hung(&disk, list).unwrap_or_default()
     }
 
     fn own_folder(&self, disk: &Path) -> PathBuf {
@@ -134,9 +122,8 @@ impl MapOutputStore {
     }
 
     /// No path is used twice, because the deletion of an obsolete file may come late.
-    fn new_path(&self, disk: &Path) -> io::Result<PathBuf> {
-        let folder = self.own_folder(disk);
-        create_private(&folder).map(|()| folder.join(format!("{:016x}", fastrand::u64(..))))
+    fn new_path(&self, disk: &Path) -> PathBuf {
+        self.own_folder(disk).join(format!("{:016x}", fastrand::u64(..)))
     }
 
     /// Completes the file that a task wrote in the worker's own folder, and moves it to one of the disks.
@@ -164,21 +151,9 @@ impl MapOutputStore {
     }
 
     fn move_to(&self, disk: &Path, written: &Path, name: MapOutputId) -> io::Result<PathBuf> {
-        let path = match self.kept_folder(disk) {
-            Some(folder) => create_private(&folder).map(|()| folder.join(kept::file_name(name)))?,
-            None => self.new_path(disk)?,
-        };
-        match fs::rename(written, &path) {
-            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-                // Another job may list the kept outputs meanwhile, so the copy gets its name when it is whole.
-                let copy = self.new_path(disk)?;
-                let copied = fs::copy(written, &copy).and_then(|_| fs::rename(&copy, &path));
-                let _goes_with_its_folder = fs::remove_file(if copied.is_ok() { written } else { &copy });
-                copied
-            }
-            moved => moved,
-        }
-        .map(|()| path)
+        let kept = self.kept_folder(disk).map(|folder| folder.join(kept::file_name(name)));
+        let (from, draft, to) = (written.to_owned(), self.new_path(disk), kept.unwrap_or_else(|| self.new_path(disk)));
+        self.disks.unless_hung(disk, move || move_file(&from, &draft, &to).map(|()| to))
     }
 
     /// Finds one partition of these outputs, in the order in which the segments lie on the disks. Also returns the
@@ -270,7 +245,8 @@ impl MapOutputStore {
             false if reserve.has_space_for(2 * merge.bytes.saturating_sub(written_bytes)) => Ok(()),
             false => Err(io::ErrorKind::StorageFull.into()),
         };
-        let path = self.new_path(&disk).map_err(MergeError::Target)?;
+        let path = self.new_path(&disk);
+        create_parent(&path).map_err(MergeError::Target)?;
         let sources = Vec::from_iter(merge.sources.iter().map(|(_, file)| file.path.as_path()));
         let merged = merge::merge(&sources, self.reducers, &path, may_go_on);
         let layout = merged.inspect_err(|_| _ = fs::remove_file(&path))?;
@@ -280,6 +256,40 @@ impl MapOutputStore {
     /// Stops the merges that are under way.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Removes the files that are damaged or were left unfinished.
+fn list_folder(disk: &Path, folder: &Path, is_kept: bool) -> Vec<(Arc<StoredFile>, Vec<AttemptSuccess>)> {
+    let mut found = Vec::new();
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let belongs = |success: &AttemptSuccess| {
+            name_of(success).is_some_and(|name| !is_kept || path.ends_with(kept::file_name(name)))
+        };
+        match File::open(&path).and_then(|file| file::describe(&file)) {
+            Ok((layout, results)) if results.iter().all(belongs) => {
+                found.push((StoredFile::new(path, disk.to_owned(), layout, is_kept), results));
+            }
+            Err(error) if !is_output_damaged(&error) => {}
+            _ => _ = fs::remove_file(path),
+        }
+    }
+    found
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), create_private)
+}
+
+/// Another job may list the kept outputs meanwhile, so a copy is made at `draft`, and gets its name when it is whole.
+fn move_file(from: &Path, draft: &Path, to: &Path) -> io::Result<()> {
+    match create_parent(to).and_then(|()| fs::rename(from, to)) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            let copied = create_parent(draft).and_then(|()| fs::copy(from, draft)).and_then(|_| fs::rename(draft, to));
+            let _goes_with_its_folder = fs::remove_file(if copied.is_ok() { from } else { draft });
+            copied
+        }
+        moved => moved,
     }
 }
 

@@ -177,6 +177,17 @@ fn a_failed_disk_loses_only_its_own_outputs_and_the_workers_folder_is_the_last_r
 }
 
 #[test]
+fn a_wait_for_a_disk_that_hangs_ends_when_the_node_gives_the_disk_up() {
+    let worker = Worker::new(None);
+    let (data, (_never_sent, hang)) = (worker.data.clone(), std::sync::mpsc::channel::<()>());
+    let outcome = worker.disks().unless_hung(worker.folders[1].path(), move || {
+        data.working.lock().unwrap().clear();
+        Ok(hang.recv())
+    });
+    assert!(outcome.unwrap_err().to_string().ends_with("has failed"));
+}
+
+#[test]
 fn a_file_gives_its_own_segments_or_none() {
     let worker = Worker::new(None);
     worker.data.working.lock().unwrap().clear();

@@ -13,8 +13,9 @@ pub const MAX_SEGMENTS_PER_FETCH: usize = 4096;
 /// While maps still run, a request is made as soon as it would bring this much, judging by the segments so far. Asking
 /// for each segment as it is announced would take one request per map and reducer.
 const FULL_REQUEST_BYTES: u64 = 256 << 10;
-/// Smaller requests are spaced out, by a pause that grows by a quarter with each.
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
+/// Smaller requests are spaced out, by a pause that starts at this for each of the job's maps, and grows by a quarter
+/// with each request.
+const FIRST_PAUSE_PER_MAP: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// A holder that has been out of reach this long is reported, and again at each further try.
@@ -88,7 +89,7 @@ impl PendingFetches {
             fetches: 0,
             arrived: (0, 0),
             small_request_at: None,
-            pause: FIRST_PAUSE,
+            pause: LONGEST_PAUSE.min(FIRST_PAUSE_PER_MAP * maps as u32),
         }
     }
 

@@ -16,6 +16,7 @@ use super::fetcher;
 use super::pending_fetches::{FetchedSegment, PendingFetches};
 use super::shuffle_file::ShuffleFile;
 use crate::context::AttemptContext;
+use crate::disks;
 use crate::map_outputs::is_output_damaged;
 
 /// One segment of each map's output, in the maps' order.
@@ -32,7 +33,7 @@ pub async fn gather(attempt: &AttemptContext) -> Result<ShuffledInput, Failure> 
     let (mut pending, mut locations) =
         (PendingFetches::new(attempt.description.maps, attempt.id.task.number), attempt.job.locations.subscribe());
     let (mut round, mut seen, mut gathered) = (0, 0, 0);
-    let mut fetches = FuturesUnordered::new();
+    let (mut fetches, mut disk_checks) = (FuturesUnordered::new(), tokio::time::interval(disks::CHECK_EVERY));
     loop {
         {
             let known = locations.borrow_and_update();
@@ -56,6 +57,7 @@ pub async fn gather(attempt: &AttemptContext) -> Result<ShuffledInput, Failure> 
         let retry = pending.next_retry(now);
         tokio::select! {
             _ = locations.changed() => {}
+            _ = disk_checks.tick() => shuffle_file.check_disk()?,
             () = tokio::time::sleep_until(retry.unwrap_or(now).into()), if retry.is_some() => {}
             Some(fetched) = fetches.next() => {
                 let fetched = fetched?;

@@ -26,9 +26,8 @@ pub struct ShuffleFile {
 }
 
 struct Place {
+    disk: PathBuf,
     folder: ScratchFolder,
-    /// Absent in the worker's own folder, where the reserve's monitor watches the attempt.
-    reserve: Option<DiskReserve>,
 }
 
 impl ShuffleFile {
@@ -50,22 +49,33 @@ impl ShuffleFile {
     fn place(&self) -> &Place {
         self.place.get_or_init(|| {
             let disk = self.disks.choose(self.end.load(Ordering::Relaxed));
-            let folder = ScratchFolder::new(disk.join(&self.relative_folder));
-            let _opening_tells = create_private(&folder);
-            Place { folder, reserve: (disk != self.disks.own).then(|| DiskReserve::of_node(disk)) }
+            Place { folder: ScratchFolder::new(disk.join(&self.relative_folder)), disk }
         })
+    }
+
+    /// Fails if the node has given up the file's disk. A write to it may never return.
+    pub fn check_disk(&self) -> Result<(), Failure> {
+        match self.place.get().filter(|place| !self.disks.works(&place.disk)) {
+            Some(Place { disk, .. }) => Err(Failure::machine(format!("the disk of {} has failed", disk.display()))),
+            None => Ok(()),
+        }
     }
 
     /// Blocks. It is not kept open, since a node may have many more waiting reducers than slots.
     pub fn open(&self) -> Result<File, Failure> {
-        let path = self.place().folder.join("segments");
-        File::options().read(true).write(true).create(true).truncate(false).open(path).map_err(cannot_store)
+        let folder = &self.place().folder;
+        let open = || File::options().read(true).write(true).create(true).truncate(false).open(folder.join("segments"));
+        self.check_disk()?;
+        open().or_else(|_| create_private(folder).and_then(|()| open())).map_err(cannot_store)
     }
 
     /// Blocks.
     pub fn write(&self, block: &[u8], offset: u64) -> Result<(), Failure> {
-        if let Some(reserve) = &self.place().reserve {
-            reserve.admit(self.end.load(Ordering::Relaxed), block.len() as u64).map_err(cannot_store)?;
+        // The reserve's monitor watches only the worker's own folder.
+        if self.place().disk != self.disks.own {
+            let reserve = DiskReserve::of_node(self.place().disk.clone());
+            let admitted = reserve.admit(self.end.load(Ordering::Relaxed), block.len() as u64);
+            admitted.map_err(|_| Failure::machine(format!("cannot store shuffled data\n{}", reserve.describe())))?;
         }
         self.open()?.write_all_at(block, offset).map_err(cannot_store)
     }

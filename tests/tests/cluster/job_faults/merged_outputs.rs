@@ -33,7 +33,8 @@ fn damage_to_merged_outputs_gives_one_version_of_each_map() {
     let pausing_job = PausingJob::on("--nodes 1 --set replicas=1");
     pausing_job.tell("vary");
     let job = start_and_merge(&pausing_job);
-    pausing_job.map_outputs().iter().for_each(|file| Damage::Cut(20).inflict(file).unwrap());
+    // The last of the merge's sources may just be going.
+    assert!(pausing_job.map_outputs().iter().filter(|file| Damage::Cut(20).inflict(file).is_ok()).count() > 0);
     pausing_job.release("reduce");
     pausing_job.expect_exact_result(job);
     early_maps().for_each(|map| assert!(pausing_job.runs(&map).len() >= 2, "{map} did not run again"));
@@ -61,11 +62,13 @@ fn map_outputs_go_to_the_data_disks_and_a_lost_disk_costs_only_its_own() {
     let cluster = &pausing_job.cluster;
     // The input stays on the node's own folder. With so many disks, the outputs cannot all land on one by chance.
     let disks = Vec::from_iter((0..12).map(|disk| cluster.path(format!("disk-{disk}"))));
+    let others = ["work", "outputs"].map(|name| cluster.write(disks[0].join(name).join("thesis/draft"), "words"));
     cluster.kill("node-1");
     cluster.configure("node-1", &format!("disks = {:?}", [&[".".into()], &disks[..]].concat()));
     cluster.up();
     let job = pausing_job.start_and_hold_last_map();
-    let outputs = || disks.iter().map(|disk| files_under(&disk.join("outputs"))).filter(|files| !files.is_empty());
+    let outputs =
+        || disks.iter().map(|disk| files_under(&disk.join("chunkmill-jobs/outputs"))).filter(|files| !files.is_empty());
     let used = Vec::from_iter(outputs());
     assert!(used.len() + pausing_job.map_outputs().len().min(1) > 1, "{used:?}");
 
@@ -74,4 +77,5 @@ fn map_outputs_go_to_the_data_disks_and_a_lost_disk_costs_only_its_own() {
     pausing_job.expect_exact_result(job);
     assert_eq!(early_maps().filter(|map| pausing_job.runs(map).len() > 1).count(), used[0].len());
     wait_until("the job's map outputs are gone", || outputs().next().is_none());
+    assert!(others.iter().all(|file| file.exists()));
 }
