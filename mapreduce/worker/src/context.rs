@@ -19,7 +19,6 @@ use crate::job_files::PackageStore;
 use crate::load::EndedAttempts;
 use crate::map_outputs::MapOutputStore;
 use crate::scratch::ScratchFolder;
-use crate::shuffle::SegmentSource;
 use crate::state::{OpenJob, WorkerState};
 use crate::storage::JobStorage;
 
@@ -98,12 +97,6 @@ pub struct AttemptContext {
 impl AttemptContext {
     pub fn inputs(&self) -> &[InputPiece] {
         self.task_input.inputs()
-    }
-
-    /// This reducer's partition of the map outputs on its own worker.
-    pub fn segment_source(&self) -> SegmentSource {
-        let (worker, job, outputs) = (self.worker.clone(), self.job.clone(), self.outputs.clone());
-        SegmentSource { worker, job, outputs, partition: self.id.task.number }
     }
 
     /// Whether the job fails if this attempt does.

@@ -12,8 +12,6 @@ use crate::scratch::create_private;
 /// How often a wait for a data disk checks that the node has not given the disk up.
 pub const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-/// Holds a folder for each job, with its shipped files and what its attempts fetch and write.
-pub const WORK: &str = "work";
 /// Holds a folder for each job, with the map outputs that end with it.
 pub const OUTPUTS: &str = "outputs";
 /// Holds a folder for each cache key, with the map outputs of incremental jobs.

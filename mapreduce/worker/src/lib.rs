@@ -19,6 +19,7 @@ mod disk_reserve;
 pub mod disks;
 pub mod gpus;
 pub mod job_files;
+mod job_space;
 pub mod limits;
 pub mod load;
 pub mod map_outputs;
@@ -34,5 +35,5 @@ mod warm_processes;
 mod worker;
 
 pub use self::config::WorkerConfig;
-pub use self::disk_reserve::JobSpace;
+pub use self::job_space::JobSpace;
 pub use self::worker::Worker;

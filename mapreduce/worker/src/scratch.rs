@@ -6,6 +6,8 @@ use std::ops::Deref;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+/// Holds a folder for each job, with its shipped files and what its attempts fetch and write.
+pub const WORK: &str = "work";
 /// Starts the name of the folder in which a `--local` job works, beside its output.
 pub const LOCAL_WORK_PREFIX: &str = ".chunkmill-";
 

@@ -22,12 +22,12 @@ use crate::attempt_control::AttemptControl;
 use crate::config::WorkerConfig;
 use crate::confinement::Confiner;
 use crate::context::{AttemptContext, WorkerContext};
-use crate::disk_reserve::JobSpace;
-use crate::disks::{OUTPUTS, WORK};
+use crate::disks::OUTPUTS;
+use crate::job_space::{self, JobSpace};
 use crate::load::WorkerLoad;
 use crate::map_outputs::{self, MapOutputStore};
 use crate::process::LOG_BYTES;
-use crate::scratch::{self, ScratchFolder};
+use crate::scratch::{self, ScratchFolder, WORK};
 use crate::state::{JobEntry, KnownLocations, OpenJob, finished_attempts};
 use crate::storage::JobStorage;
 use crate::{attempt, disk_reserve, shuffle};
@@ -69,7 +69,7 @@ impl Worker {
         let (context, disks) = (Arc::downgrade(&self.context), self.context.disks.clone());
         let activity = move || context.upgrade().map(|context| context.activity());
         let thread = std::thread::Builder::new().name("disk-usage".to_owned());
-        thread.spawn(move || disk_reserve::report_usage(&disks, activity, tell)).map(drop)
+        thread.spawn(move || job_space::report_usage(&disks, activity, tell)).map(drop)
     }
 
     /// Lets other workers fetch this one's map outputs.

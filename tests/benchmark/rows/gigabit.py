@@ -63,11 +63,22 @@ def shuffle(bench: Bench) -> Iterator[Figure]:
 
 
 def compressed_shuffle(bench: Bench) -> Iterator[Figure]:
-    """A sort of URLs on two nodes with 1 Gb/s, by default and with `compress-shuffle=false`."""
-    source = bench.data.generated("urls", bench.size)
-    clusters = {
-        "default settings": ShapedCluster(bench, 2, "replicas=2"),
-        "`compress-shuffle=false`": ShapedCluster(bench, 2, "replicas=2", "compress-shuffle=false"),
-    }
-    default, plain = in_turn([it.job(name, SORT, source, True) for name, it in clusters.items()], bench.rounds)
-    yield Cost("sort of URLs at 1 Gb/s", default, plain)
+    """A sort of URLs, which compress well, on two nodes with default settings, beside one of records that do not."""
+    cluster, received = ShapedCluster(bench, 2, "replicas=2"), []
+    sources = [bench.data.generated(kind, bench.size) for kind in ["urls", "records"]]
+    urls, records = (
+        cluster.job(name, SORT, it, True) for name, it in zip(["URLs", "ordinary data"], sources, strict=True)
+    )
+
+    def watched(sort: Side) -> Side:
+        def work() -> None:
+            with cluster.watching_nodes() as nodes:
+                sort.work()
+            received.append(sum(samples[-1][1] - samples[0][1] for samples in nodes))
+
+        return replace(sort, work=work)
+
+    expected = [bench.data.expected("sort", source) for source in sources]
+    yield Cost("sort at 1 Gb/s", *in_turn([watched(urls), watched(records)], bench.rounds, expected))
+    ratio = sum(received[::2]) / sum(received[1::2])
+    yield Amount("sort of URLs, with default settings", "bytes on the links, beside ordinary data", 100 * ratio, "%")

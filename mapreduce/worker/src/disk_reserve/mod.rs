@@ -16,7 +16,7 @@ use chunkmill_mapreduce_protocol::failure::{Failure, FailureCause};
 
 pub use self::monitor::monitor;
 use self::shortage::DiskSpace;
-pub use self::usage::{JobSpace, report_usage, written_bytes};
+pub use self::usage::{bytes_in, written_bytes};
 
 /// How long the worker's own writes wait for free space. The task that has filled the disk is failed meanwhile.
 const SPACE_TIMEOUT: Duration = Duration::from_secs(2);

@@ -14,7 +14,7 @@ use super::shortage::{DiskSpace, ShortagePolicy};
 use super::usage::{FileUsage, written_bytes};
 use super::{DiskReserve, no_space};
 use crate::attempt_control::AttemptControl;
-use crate::disks::WORK;
+use crate::scratch::WORK;
 
 /// An idle thread wakes this often only to see whether the worker still exists. An attempt that starts wakes it at
 /// once.

@@ -13,6 +13,7 @@ use super::pending_fetches::{FetchBatch, FetchedSegment};
 use super::segment_checker::SegmentChecker;
 use super::server::BLOCK_TIMEOUT;
 use super::shuffle_file::{ShuffleFile, cannot_store};
+use super::source::SegmentSource;
 use crate::context::AttemptContext;
 use crate::map_outputs::StoredSegment;
 
@@ -86,7 +87,7 @@ async fn fetch_locally(
     request: FetchRequest,
     mut result: FetchResult,
 ) -> Result<FetchResult, Failure> {
-    let (source, has_many_maps) = (attempt.segment_source(), attempt.description.maps >= COPY_FROM_MAPS);
+    let (source, has_many_maps) = (SegmentSource::of(attempt), attempt.description.maps >= COPY_FROM_MAPS);
     attempt.control.unpaused().await;
     in_thread(move || {
         let is_copied = |stored: &StoredSegment| has_many_maps && stored.segment.bytes < COPY_BELOW_BYTES;

@@ -11,4 +11,3 @@ mod source;
 
 pub(crate) use self::reduce_input::{ShuffledInput, gather};
 pub(crate) use self::server::serve;
-pub(crate) use self::source::SegmentSource;

@@ -15,6 +15,7 @@ use futures_util::stream::FuturesUnordered;
 use super::fetcher;
 use super::pending_fetches::{FetchedSegment, PendingFetches};
 use super::shuffle_file::ShuffleFile;
+use super::source::SegmentSource;
 use crate::context::AttemptContext;
 use crate::disks;
 use crate::map_outputs::is_output_damaged;
@@ -96,7 +97,7 @@ impl ShuffledInput {
         let (file, start) = match held.copy_at {
             Some(start) => (self.shuffle_file.open()?, start),
             None => {
-                let found = attempt.segment_source().locate(&[held.name]).pop();
+                let found = SegmentSource::of(attempt).locate(&[held.name]).pop();
                 match found.map(|stored| File::open(&stored.file.path).map(|file| (file, stored.start))) {
                     Some(Ok(open)) => open,
                     Some(Err(error)) if !is_output_damaged(&error) => {
@@ -115,7 +116,7 @@ impl ShuffledInput {
         let message = format!("its segment of the output of map {map} is damaged");
         match self.segments.get(map as usize) {
             Some(FetchedSegment { name, copy_at: None, .. }) => {
-                attempt.segment_source().lose(*name);
+                SegmentSource::of(attempt).lose(*name);
                 self.check_local_outputs(attempt, *name);
                 Failure::new(FailureCause::Shuffle, message)
             }
@@ -127,7 +128,7 @@ impl ShuffledInput {
     /// would otherwise cost an attempt to find.
     fn check_local_outputs(&self, attempt: &AttemptContext, except: MapOutputId) {
         let in_place = self.segments.iter().filter(|held| held.copy_at.is_none() && held.name != except);
-        let source = attempt.segment_source();
+        let source = SegmentSource::of(attempt);
         for stored in source.locate(&Vec::from_iter(in_place.map(|held| held.name))) {
             source.read(&[stored], |_| !attempt.control.is_killed());
         }

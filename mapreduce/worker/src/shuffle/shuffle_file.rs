@@ -11,8 +11,8 @@ use chunkmill_mapreduce_protocol::failure::Failure;
 
 use crate::context::AttemptContext;
 use crate::disk_reserve::DiskReserve;
-use crate::disks::{Disks, WORK};
-use crate::scratch::{ScratchFolder, create_private};
+use crate::disks::Disks;
+use crate::scratch::{ScratchFolder, WORK, create_private};
 use crate::state::OpenJob;
 
 pub struct ShuffleFile {

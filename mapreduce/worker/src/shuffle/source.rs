@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::block::BLOCK_BYTES;
 use super::segment_checker::SegmentChecker;
-use crate::context::WorkerContext;
+use crate::context::{AttemptContext, WorkerContext};
 use crate::map_outputs::{MapOutputStore, StoredSegment, is_output_damaged};
 use crate::state::OpenJob;
 
@@ -28,6 +28,12 @@ pub struct SegmentSource {
 }
 
 impl SegmentSource {
+    /// A reducer's partition, on its own worker.
+    pub fn of(attempt: &AttemptContext) -> Self {
+        let (worker, job, outputs) = (attempt.worker.clone(), attempt.job.clone(), attempt.outputs.clone());
+        Self { worker, job, outputs, partition: attempt.id.task.number }
+    }
+
     /// As [`Self::locate`], for a reducer's fetch. That may make a merge due, which then runs in the background.
     pub fn begin_fetch(&self, names: &[MapOutputId], maps_have_ended: bool) -> Vec<StoredSegment> {
         self.outputs.note_fetch(names);

@@ -13,9 +13,9 @@ use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::watch;
 
 use crate::disk_reserve::DiskReserve;
-use crate::disks::{Disks, OUTPUTS, WORK};
+use crate::disks::{Disks, OUTPUTS};
 use crate::job_files::{self, PackageLease, PackageStore, ShippedVersions};
-use crate::scratch::{in_background, remove_or_warn};
+use crate::scratch::{WORK, in_background, remove_or_warn};
 use crate::storage::JobStorage;
 
 /// The job's folders, on all disks, are removed when this is dropped.
