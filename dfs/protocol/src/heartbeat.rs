@@ -12,6 +12,7 @@ use chunkmill_common::rpc::Protocol;
 use chunkmill_dfs_state::{ChunkId, LogPosition, NodeAddress, Settings};
 use serde::{Deserialize, Serialize};
 
+use crate::replica_list::ReplicaState;
 use crate::status::{DiskStatus, DiskUsage};
 use crate::ticket::TicketChecker;
 
@@ -69,16 +70,6 @@ pub struct NodeResources {
     pub disk_usage: DiskUsage,
     pub slots: u32,
     pub memory_bytes: u64,
-}
-
-/// The state of one replica, as its node reports it. A repeated report is harmless.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ReplicaState {
-    /// Sealed and synced.
-    Good,
-    /// Found corrupt, and kept until the leader has it deleted or a copy replaces it.
-    Quarantined,
-    Gone,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -39,5 +39,6 @@ pub use membership::*;
 pub use metadata::*;
 pub use metadata_copy::*;
 pub use ping::PingProtocol;
+pub use replica_list::ReplicaState;
 pub use replica_reporter::ReplicaReporter;
 pub use ticket::ClaimedExtent;

@@ -2,9 +2,17 @@
 //! the one before, which takes about a third of the bytes.
 
 use chunkmill_dfs_state::ChunkId;
-use serde::{Deserialize, Deserializer, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::ReplicaState;
+/// The state of one replica, as its node reports it. A repeated report is harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ReplicaState {
+    /// Sealed and synced.
+    Good,
+    /// Found corrupt, and kept until the leader has it deleted or a copy replaces it.
+    Quarantined,
+    Gone,
+}
 
 type Replica = (ChunkId, ReplicaState);
 

@@ -18,6 +18,7 @@ const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
 const CHAINS: usize = 8;
 /// How long a chunk waits for a node that is not running, if too few others can take it.
 const RESTART_WAIT: Duration = Duration::from_secs(5);
+const RESTART_POLL: Duration = Duration::from_millis(100);
 
 /// One chunk of a write. The channel's closing ends the chunk.
 pub(crate) struct ChunkUpload {
@@ -59,6 +60,16 @@ pub async fn upload_chunk(
     ChunkUpload { client: client.clone(), chunk, replicas, most_bytes, incoming, pieces }.run(None).await
 }
 
+/// A node that starts opens its port first, and resets requests until it has read its disks.
+fn may_be_restarting(fault: &ChainFault, stopped_since: &mut Option<Instant>) -> bool {
+    let since = match fault {
+        ChainFault::Link { cause: LinkError::NotRunning, .. } => Some(*stopped_since.get_or_insert_with(Instant::now)),
+        ChainFault::Link { cause: LinkError::Reset(_), .. } => *stopped_since,
+        _ => None,
+    };
+    since.is_some_and(|since| since.elapsed() < RESTART_WAIT)
+}
+
 impl ChunkUpload {
     /// Returns the nodes that have synced the chunk, or why too few could. `offered` is the first chain to try, if any.
     pub async fn run(mut self, offered: Option<Chain>) -> Result<Vec<String>, UploadError> {
@@ -85,10 +96,10 @@ impl ChunkUpload {
                 {
                     next = Some(chain);
                 }
-                Err(fault @ ChainFault::Link { cause: LinkError::NotRunning, .. })
-                    if stopped_since.get_or_insert_with(Instant::now).elapsed() < RESTART_WAIT
-                        && self.place(&[&faults[..], std::slice::from_ref(&fault)].concat()).await.is_err() =>
+                Err(fault)
+                    if may_be_restarting(&fault, &mut stopped_since) && !self.can_avoid(&faults, &fault).await =>
                 {
+                    tokio::time::sleep(RESTART_POLL).await;
                     next = Some(chain);
                 }
                 Err(fault) => {
@@ -101,6 +112,11 @@ impl ChunkUpload {
             }
         }
         Err(UploadError::ChainsFailed { last_fault: faults.pop() })
+    }
+
+    /// False only if the master says that too few nodes would be left.
+    async fn can_avoid(&self, earlier: &[ChainFault], fault: &ChainFault) -> bool {
+        !matches!(self.place(&[earlier, std::slice::from_ref(fault)].concat()).await, Err(Error::Refused(_)))
     }
 
     /// Asks for a chain. It also excludes the nodes that failed for other chunks, unless that leaves too few.
