@@ -1,7 +1,8 @@
 //! The cipher suite, AES-128-GCM, by the library that is faster on this processor.
 //!
 //! aws-lc uses the vector instructions for AES only together with AVX-512. Processors that have just the former, such
-//! as AMD's Zen 3 and Intel's Alder Lake, seal packets faster with ring.
+//! as AMD's Zen 3 and Intel's Alder Lake, seal packets faster with ring. With either, a probe loses its
+//! [padding](super::padding).
 
 use std::sync::LazyLock;
 
@@ -12,12 +13,21 @@ use rustls::crypto::cipher::{self, AeadKey, Iv};
 use rustls::quic::{Algorithm, HeaderProtectionKey, PacketKey, Tag};
 use rustls::{Error, SupportedCipherSuite, Tls13CipherSuite};
 
+use super::padding::UnpaddingKey;
+
 pub(super) fn suite() -> SupportedCipherSuite {
+    static SUITE: LazyLock<Tls13CipherSuite> = LazyLock::new(|| {
+        let (usual, library) = (usual_suite(), if is_ring_faster() { &Library::Ring } else { &Library::AwsLc });
+        Tls13CipherSuite { common: CipherSuiteCommon { ..usual.common }, quic: Some(library), ..*usual }
+    });
+    SupportedCipherSuite::Tls13(&SUITE)
+}
+
+fn is_ring_faster() -> bool {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("vaes") && !is_x86_feature_detected!("avx512f") {
-        return SupportedCipherSuite::Tls13(&WITH_RING);
-    }
-    TLS13_AES_128_GCM_SHA256
+    return is_x86_feature_detected!("vaes") && !is_x86_feature_detected!("avx512f");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn usual_suite() -> &'static Tls13CipherSuite {
@@ -28,17 +38,20 @@ fn usual_algorithm() -> &'static dyn Algorithm {
     usual_suite().quic.expect("it can be used with QUIC")
 }
 
-static WITH_RING: LazyLock<Tls13CipherSuite> = LazyLock::new(|| {
-    let usual = usual_suite();
-    Tls13CipherSuite { common: CipherSuiteCommon { ..usual.common }, quic: Some(&RingAlgorithm), ..*usual }
-});
+enum Library {
+    AwsLc,
+    Ring,
+}
 
-struct RingAlgorithm;
-
-impl Algorithm for RingAlgorithm {
+impl Algorithm for Library {
     fn packet_key(&self, key: AeadKey, iv: Iv) -> Box<dyn PacketKey> {
-        let key = UnboundKey::new(&AES_128_GCM, key.as_ref()).expect("it has the length that was asked for");
-        Box::new(RingKey { key: LessSafeKey::new(key), iv })
+        Box::new(UnpaddingKey(match self {
+            Self::AwsLc => usual_algorithm().packet_key(key, iv),
+            Self::Ring => {
+                let key = UnboundKey::new(&AES_128_GCM, key.as_ref()).expect("it has the length that was asked for");
+                Box::new(RingKey { key: LessSafeKey::new(key), iv })
+            }
+        }))
     }
 
     fn header_protection_key(&self, key: AeadKey) -> Box<dyn HeaderProtectionKey> {
@@ -100,8 +113,8 @@ mod tests {
 
     #[test]
     fn each_library_opens_what_the_other_has_sealed_unless_it_was_altered() {
-        let keys = |algorithm, side| Keys::initial(Version::V1, usual_suite(), algorithm, b"an id", side);
-        for [ours, theirs] in [[&RingAlgorithm, usual_algorithm()], [usual_algorithm(), &RingAlgorithm]] {
+        let keys = |library: &'static Library, side| Keys::initial(Version::V1, usual_suite(), library, b"an id", side);
+        for [ours, theirs] in [[&Library::Ring, &Library::AwsLc], [&Library::AwsLc, &Library::Ring]] {
             let (sealing, opening) = (keys(ours, Side::Client).local.packet, keys(theirs, Side::Server).remote.packet);
             let limits = |key: &dyn PacketKey| (key.tag_len(), key.confidentiality_limit(), key.integrity_limit());
             assert_eq!(limits(&*sealing), limits(&*opening));
@@ -114,6 +127,20 @@ mod tests {
             assert!(opening.decrypt_in_place(42, b"other", &mut sealed.clone()).is_err());
             sealed[100] ^= 1;
             assert!(opening.decrypt_in_place(42, b"header", &mut sealed).is_err());
+        }
+    }
+
+    #[test]
+    fn a_ping_is_opened_without_its_padding_except_in_a_handshake() {
+        for library in [&Library::Ring, &Library::AwsLc] {
+            let keys = |side| Keys::initial(Version::V1, usual_suite(), library, b"an id", side);
+            for (flags, opened_bytes) in [(0x40, 1), (0xc0, 1200)] {
+                let mut sealed = [&[1][..], &[0; 1199]].concat();
+                let tag = keys(Side::Client).local.packet.encrypt_in_place(0, &[flags], &mut sealed).unwrap();
+                sealed.extend(tag.as_ref());
+                let opened = keys(Side::Server).remote.packet.decrypt_in_place(0, &[flags], &mut sealed).unwrap();
+                assert_eq!(opened.len(), opened_bytes);
+            }
         }
     }
 }

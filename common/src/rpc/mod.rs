@@ -13,6 +13,7 @@ mod error;
 mod fragments;
 mod leader;
 mod masters;
+mod padding;
 mod pinning;
 mod pool;
 mod port_probe;
