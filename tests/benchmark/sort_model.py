@@ -22,6 +22,7 @@ class Costs:
     task: float
     fetch: float  # one reducer asking one node
     segment: float
+    connection: float  # from one node to another, kept alive for a second
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ class Sort:
         tasks, fetches = self.maps + self.reducers, self.reducers * self.nodes
         return self.bytes * per_byte + tasks * costs.task + fetches * costs.fetch + self.segments * costs.segment
 
+    def seconds_on(self, cores: int, costs: Costs) -> float:
+        """If only the CPU limits it. Each node stays connected to every other, and the work gets what that leaves."""
+        return self.cpu_seconds(costs) / (cores - self.nodes * (self.nodes - 1) * costs.connection)
+
     def busy_seconds(self, costs: Costs, hardware: Hardware) -> dict[str, float]:
         """If nothing were cached. The sort takes the largest of these if they overlap fully, and at most their sum."""
         # The input is read; map output and fetched segments are each written and read; a merge reads and writes.
@@ -84,7 +89,7 @@ class Sort:
         disk_seconds = disk_bytes / hardware.disk_bytes_per_second + 2 * self.reads * hardware.seek_seconds
         sent_bytes = self.bytes * ((self.nodes - 1) / self.nodes + self.replicas - 1)
         return {
-            "CPU": self.cpu_seconds(costs) / hardware.cores,
+            "CPU": self.seconds_on(hardware.cores, costs),
             "data disks": disk_seconds / hardware.disks,
             "own folders": 2 * self.spill_passes * self.bytes / hardware.spill_bytes_per_second,
             "network": sent_bytes / hardware.network_bytes_per_second,

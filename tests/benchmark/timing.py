@@ -41,10 +41,10 @@ def busy_seconds() -> float:
     return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
 
 
-def busy_cores() -> float:
+def busy_cores(seconds: float = 0.5) -> float:
     before = busy_seconds()
-    time.sleep(0.5)
-    return (busy_seconds() - before) / 0.5
+    time.sleep(seconds)
+    return (busy_seconds() - before) / seconds
 
 
 def warm(*paths: Path) -> None:

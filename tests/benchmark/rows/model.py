@@ -12,9 +12,10 @@ from cluster import Cluster
 from figures import Amount, Figure
 from processes import CORES, Command, Failure, checksum, resident_bytes, say, shell, tree_bytes
 from sort_model import Costs, Hardware, Sort
-from timing import busy_seconds
+from timing import busy_cores, busy_seconds
 
 COPIES = 20
+IDLE_SECONDS = 4
 TINY_MAPS = 400
 TINY_SPLIT_BYTES = 20_000
 # 200 machines with 32 cores, 12 hard disks, an SSD for the node's own folder, and 10 Gb/s.
@@ -31,7 +32,7 @@ def cpu_seconds(cluster: Cluster, source: str, *options: str | int) -> float:
 
 
 def measure_costs(bench: Bench) -> Costs:
-    """Each cost is the difference between two sorts. No check of the model is among them."""
+    """Each cost is the difference between two measurements. No check of the model is among them."""
     records = bench.data.generated("records", bench.size)
     tiny = bench.data.generated("records", TINY_MAPS * TINY_SPLIT_BYTES)
 
@@ -43,23 +44,26 @@ def measure_costs(bench: Bench) -> Costs:
     source = three.input(records)
     three.warm()
     once, thrice = (cpu_seconds(three, source, "--replicas", replicas) / bench.size for replicas in (1, 3))
-    costs = Costs(once, (thrice - once) / 2, task=0, fetch=0, segment=0)
+    costs = Costs(once, (thrice - once) / 2, task=0, fetch=0, segment=0, connection=0)
     spent, sort = tiny_sort(three, 1)
     costs = replace(costs, task=(spent - sort.cpu_seconds(costs)) / (sort.maps + 1))
     few = tiny_sort(three, 200)
     three.down()
     twenty = bench.cluster("--nodes", 20, "--slots", 1)
+    unconnected = busy_cores(IDLE_SECONDS)
     many = tiny_sort(twenty, 200)
+    # The sort's connections stay open for at least 15 s.
+    connection = max(0, busy_cores(IDLE_SECONDS) - unconnected) / (20 * 19)
     twenty.down()
     fetch = max(0, many[0] - few[0]) / ((20 - 3) * 200)
-    costs = replace(costs, fetch=fetch)
+    costs = replace(costs, fetch=fetch, connection=connection)
     costs = replace(costs, segment=max(0, few[0] - few[1].cpu_seconds(costs)) / few[1].segments)
     say(f"  {costs}")
     return costs
 
 
 def predicted(name: str, sort: Sort, costs: Costs) -> Figure:
-    return Amount(name, "time by the model, from CPU costs", sort.cpu_seconds(costs) / CORES, "s")
+    return Amount(name, "time by the model, from CPU costs", sort.seconds_on(CORES, costs), "s")
 
 
 def watched_sort(cluster: Cluster, source: str) -> tuple[float, float]:

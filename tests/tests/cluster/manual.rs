@@ -44,6 +44,16 @@ fn of_the_tutorial() {
 }
 
 #[test]
+fn of_the_readmes_commands_on_the_manual_itself() {
+    let (_, from_install) = include_str!("../../../README.md").split_once("```sh\ncargo install --path tools").unwrap();
+    let (commands, _) = from_install.split_once('\n').unwrap().1.split_once("```").unwrap();
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs"), sandbox.path("docs")).unwrap();
+    let printed = sandbox.sh(&format!("set -e\n{commands}")).succeeds().text();
+    assert!(printed.lines().any(|line| line.split('\t').any(|field| field == "the")), "{printed}");
+}
+
+#[test]
 fn of_the_mapreduce_command() {
     let page = include_str!("../../../docs/mapreduce.md");
     let cluster = Cluster::start("--nodes 1 --set replicas=1");

@@ -108,7 +108,7 @@ fn bad_file(attempt: &AttemptContext, file_split: u32, message: &str, is_unsplit
 
 fn remedy_for_bad_file(attempt: &AttemptContext) -> String {
     match attempt.description.spec.options.skip_bad_files {
-        0 => "\nTo leave such files out, use --skip-bad-files.".to_owned(),
+        0 => "\nTo leave such files out, use --skip-bad-files MAX.".to_owned(),
         most => format!("\nMore than {most} files are bad; raise --skip-bad-files."),
     }
 }

@@ -222,6 +222,7 @@ impl MapOutputStore {
         }
         match self.write_merged(&merge) {
             Ok(merged) => {
+                tracing::debug!(job = %self.job, outputs = merge.sources.len(), bytes = merge.bytes, "map outputs are merged");
                 merge.sources.iter().for_each(|(_, file)| file.mark_used());
                 let replaced = lock(&self.catalogue).finish_merge(merge, merged);
                 discard(replaced);
