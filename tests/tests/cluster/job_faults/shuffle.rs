@@ -26,9 +26,9 @@ fn spoil_outputs(pausing_job: &PausingJob, spoil: impl Fn(usize, &Path)) {
 fn rotten_and_cut_map_outputs_are_made_again_and_finished_reduces_stand() {
     let pausing_job = PausingJob::on("--nodes 2");
     spoil_outputs(&pausing_job, |index, path| {
-        // The segments fill the start of the file, and either may be the one that is still needed.
-        let rot = || (0..25).try_for_each(|hundredths| Damage::Rot(hundredths).inflict(path));
-        if index % 3 == 0 { Damage::Cut(50).inflict(path) } else { rot() }.unwrap();
+        // The segments fill the first 40% of the file, and either may be the one that is still needed.
+        let rot = || (0..35).try_for_each(|hundredths| Damage::Rot(hundredths).inflict(path));
+        if index % 3 == 0 { Damage::Cut(10).inflict(path) } else { rot() }.unwrap();
     });
     let logs = ["reduce-0", "reduce-1"]
         .map(|task| pausing_job.cluster.mapreduce(["logs", "1", task]).succeeds().text())
