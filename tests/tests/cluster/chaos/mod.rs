@@ -25,6 +25,9 @@ const FILE_CLIENTS: u64 = 3;
 const RECORD_CLIENTS: u64 = 2;
 /// The chunks of a killed client go only after a minute, which a short run does not wait for.
 const LONG_RUN: Duration = Duration::from_secs(120);
+/// The cluster keeps what Python programs have sent it: `chunkmill` and `cloudpickle`.
+const KEPT_PACKAGES: u64 = 2;
+const CHUNK_BYTES: u64 = 64 << 10;
 
 /// Stops the clients even if the thread that makes the faults panics.
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -33,6 +36,16 @@ impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
+}
+
+/// Whether each chunk has three replicas, and belongs to a file or to a kept package. `None` if the master cannot say.
+fn has_no_garbage(cluster: &Cluster) -> Option<bool> {
+    let chunks = cluster.chunkmill(["status", "--json"]).outcome().json()["health"]["chunks"].as_u64()?;
+    let of_files = cluster.dfs(["fsck", "--json"]).outcome().json()["chunks"].as_u64()?;
+    let space = cluster.dfs(["df", "--json"]).outcome().json();
+    let packages: u64 = space["scratch"].as_array()?.iter().map(|holder| holder["files"].as_u64().unwrap()).sum();
+    let of_packages = space["scratch_bytes"].as_u64()? / CHUNK_BYTES + packages;
+    Some(cluster.replica_count() as u64 == 3 * chunks && packages <= KEPT_PACKAGES && chunks <= of_files + of_packages)
 }
 
 #[test]
@@ -75,10 +88,7 @@ fn nothing_acknowledged_is_lost() {
     appenders.iter().for_each(RecordClient::audit);
     jobs.iter_mut().for_each(JobClient::audit);
     if start.elapsed() > LONG_RUN {
-        wait_up_to(LONG_RUN, "orphans and surplus replicas are collected", || {
-            let chunks = cluster.dfs(["fsck", "--json"]).outcome().json()["chunks"].as_u64()?;
-            (cluster.replica_count() as u64 == 3 * chunks).then_some(())
-        });
+        wait_up_to(LONG_RUN, "orphans and surplus replicas are collected", || has_no_garbage(&cluster)?.then_some(()));
     }
     let total = |count: fn(&FileClient) -> usize| clients.iter().map(count).sum::<usize>();
     announce(&format!(
