@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +44,8 @@ def measure_costs(bench: Bench) -> Costs:
     three = bench.ethernet_cluster()
     source = three.input(records)
     three.warm()
-    once, thrice = (cpu_seconds(three, source, "--replicas", replicas) / bench.size for replicas in (1, 3))
+    rounds = [[cpu_seconds(three, source, "--replicas", replicas) for replicas in (1, 3)] for _ in range(bench.rounds)]
+    once, thrice = (statistics.median(spent) / bench.size for spent in zip(*rounds, strict=True))
     costs = Costs(once, (thrice - once) / 2, task=0, fetch=0, segment=0, connection=0)
     spent, sort = tiny_sort(three, 1)
     costs = replace(costs, task=(spent - sort.cpu_seconds(costs)) / (sort.maps + 1))
