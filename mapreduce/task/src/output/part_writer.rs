@@ -101,13 +101,12 @@ impl PartWriter {
 
     #[inline(always)]
     pub fn flush_if_full(&mut self) -> Result {
-        if self.pending.len() >= self.flush_bytes { self.flush_aligned() } else { Ok(()) }
+        if self.pending.len() >= self.flush_bytes { self.flush_full() } else { Ok(()) }
     }
 
-    /// The page cache takes an aligned write in one large page, and any other in many small ones.
     #[cold]
-    fn flush_aligned(&mut self) -> Result {
-        Ok(self.flush(self.pending.len() / self.flush_bytes * self.flush_bytes)?)
+    fn flush_full(&mut self) -> Result {
+        Ok(self.flush(bytes_to_flush(self.pending.len(), self.flush_bytes))?)
     }
 
     fn flush(&mut self, bytes: usize) -> Result<(), Fault> {
@@ -134,5 +133,22 @@ impl PartWriter {
             self.task.count("task", "output_bytes", file.commit()? as i64);
         }
         Ok(())
+    }
+}
+
+/// The page cache takes an aligned write in one large page, and any other in many small ones. But a large piece, such
+/// as a row group, goes whole, so that the next can take the buffer's place instead of being copied behind a rest.
+fn bytes_to_flush(pending_bytes: usize, flush_bytes: usize) -> usize {
+    if pending_bytes < 2 * flush_bytes { flush_bytes } else { pending_bytes }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_flushed_aligned_and_a_row_group_whole() {
+        let flushed = [1024, 1100, 2047, 65_000].map(|pending_bytes| bytes_to_flush(pending_bytes, 1024));
+        assert_eq!(flushed, [1024, 1024, 1024, 65_000]);
     }
 }
