@@ -14,6 +14,8 @@ use serde_json::Value;
 
 use crate::{Sandbox, program, wait_until};
 
+/// Of a test's cluster, unless its options say otherwise.
+pub const CHUNK_BYTES: usize = 64 << 10;
 const LOG_LINES_SHOWN: usize = 25;
 
 pub struct Cluster {
@@ -31,14 +33,15 @@ pub struct Located {
 }
 
 impl Cluster {
-    /// `options` are those of `chunkmill local up`. Chunks are 64 KiB unless they say otherwise.
+    /// `options` are those of `chunkmill local up`.
     #[track_caller]
     pub fn start(options: &str) -> Self {
         let mut sandbox = Sandbox::new();
         let folder = sandbox.root.join("cluster");
         sandbox.cluster = Some(folder.clone());
         let cluster = Self { sandbox, folder };
-        cluster.chunkmill(["local", "up", "--set", "chunk-size=64KiB"]).args(options.split_whitespace()).succeeds();
+        let chunk_size = format!("chunk-size={CHUNK_BYTES}");
+        cluster.chunkmill(["local", "up", "--set", &chunk_size]).args(options.split_whitespace()).succeeds();
         cluster
     }
 

@@ -15,7 +15,7 @@ mod sandbox;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-pub use cluster::{Cluster, Located};
+pub use cluster::{CHUNK_BYTES, Cluster, Located};
 pub use damage::Damage;
 pub use programs::{example, program};
 pub use run::{Outcome, Run, Running};

@@ -2,10 +2,8 @@
 
 use std::fs;
 
-use chunkmill_tests::{Cluster, Damage, random_bytes, wait_until};
+use chunkmill_tests::{CHUNK_BYTES, Cluster, Damage, random_bytes, wait_until};
 use serde_json::json;
-
-const CHUNK_BYTES: usize = 65_536;
 
 #[test]
 fn a_dead_node_is_gone_round_replaced_and_trimmed_when_it_returns() {

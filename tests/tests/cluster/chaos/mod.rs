@@ -10,7 +10,7 @@ mod records;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use chunkmill_tests::{Cluster, announce, number_from, python, seed, wait_until, wait_up_to};
+use chunkmill_tests::{CHUNK_BYTES, Cluster, announce, number_from, python, seed, wait_until, wait_up_to};
 use fastrand::Rng;
 
 use self::faults::Faults;
@@ -27,7 +27,6 @@ const RECORD_CLIENTS: u64 = 2;
 const LONG_RUN: Duration = Duration::from_secs(120);
 /// The cluster keeps what Python programs have sent it: `chunkmill` and `cloudpickle`.
 const KEPT_PACKAGES: u64 = 2;
-const CHUNK_BYTES: u64 = 64 << 10;
 
 /// Stops the clients even if the thread that makes the faults panics.
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -40,11 +39,11 @@ impl Drop for StopOnDrop<'_> {
 
 /// Whether each chunk has three replicas, and belongs to a file or to a kept package. `None` if the master cannot say.
 fn has_no_garbage(cluster: &Cluster) -> Option<bool> {
-    let chunks = cluster.chunkmill(["status", "--json"]).outcome().json()["health"]["chunks"].as_u64()?;
+    let chunks = cluster.status()["health"]["chunks"].as_u64()?;
     let of_files = cluster.dfs(["fsck", "--json"]).outcome().json()["chunks"].as_u64()?;
-    let space = cluster.dfs(["df", "--json"]).outcome().json();
+    let space = cluster.dfs(["df"]).json();
     let packages: u64 = space["scratch"].as_array()?.iter().map(|holder| holder["files"].as_u64().unwrap()).sum();
-    let of_packages = space["scratch_bytes"].as_u64()? / CHUNK_BYTES + packages;
+    let of_packages = space["scratch_bytes"].as_u64()? / CHUNK_BYTES as u64 + packages;
     Some(cluster.replica_count() as u64 == 3 * chunks && packages <= KEPT_PACKAGES && chunks <= of_files + of_packages)
 }
 
